@@ -1,0 +1,3 @@
+from accelenv.cli import main
+
+main()

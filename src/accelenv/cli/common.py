@@ -1,0 +1,46 @@
+"""What the commands share: arguments, and the form of results."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import click
+
+target_argument = click.argument("target", default="auto")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class CommandWithTail(click.Command):
+    """Gives everything after `--`, untouched, to the parameter `tail`."""
+
+    tail_name = "COMMAND..."
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.UsageError as error:
+            if cut == len(args) and not isinstance(error, click.BadParameter):
+                error = click.UsageError(f"{error.format_message()}\n{self.tail_name} goes after `--`.", ctx)
+            raise error from None
+        ctx.params["tail"] = args[cut + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "--", self.tail_name]
+
+
+class CommandWithPytestTail(CommandWithTail):
+    tail_name = "[PYTEST_ARGS]..."
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Plain columns, which survive a pipe, a narrow log and a copy into an issue."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,1 @@
+"""Running the conformance suite in an environment, and reporting on it."""

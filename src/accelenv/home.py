@@ -1,0 +1,68 @@
+"""The one folder that holds everything accelenv stores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelenv.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def from_settings(cls) -> Home:
+        chosen = os.environ.get("ACCELENV_HOME")
+        if chosen:
+            root = Path(chosen).expanduser()
+        elif os.uname().sysname == "Darwin":
+            root = Path.home() / ".accelenv"  # "Application Support" has a space, which trips build tools
+        else:
+            import platformdirs
+
+            root = platformdirs.user_data_path("accelenv")
+        # An environment has its own path written into it, so every spelling must lead to one path.
+        root = root.resolve()
+        if any(character in str(root) for character in ":;\n\"'`$\\"):
+            raise BadInput(
+                f"Environments can't live in {str(root)!r}: their path goes into PATH and into scripts.",
+                "Set ACCELENV_HOME to a folder with no colon, semicolon, quote, $, backslash or line break.",
+            )
+        return cls(root)
+
+    @property
+    def environments(self) -> Path:
+        return self.root / "envs"
+
+    @property
+    def cache(self) -> Path:
+        # On the same filesystem as the environments, which hard-link their files from it.
+        return self.root / "cache"
+
+    @property
+    def conda_cache(self) -> Path:
+        return self.cache / "conda"
+
+    @property
+    def wheel_cache(self) -> Path:
+        return self.cache / "uv"
+
+    @property
+    def temporary(self) -> Path:
+        return self.root / "tmp"
+
+    @contextmanager
+    def scratch(self, purpose: str) -> Iterator[Path]:
+        """A private folder that is removed afterwards."""
+        import tempfile
+
+        self.temporary.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=f"{purpose}-", dir=self.temporary, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder)

@@ -1,0 +1,1 @@
+"""Reading an installed environment from its metadata and binaries, without importing from it."""

@@ -1,0 +1,1 @@
+"""Turning a lock into an environment on disk."""

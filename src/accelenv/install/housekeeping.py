@@ -1,0 +1,108 @@
+"""`accelenv envs`: list environments, and remove those that are no longer wanted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelenv import lease, messages, targets
+from accelenv.errors import BadInput, CheckFailed
+from accelenv.home import Home
+from accelenv.install.store import Environment, all_environments
+from accelenv.locks.lock import Lock, variants
+
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    target: str
+    state: str  # "current": a lock names it; "old": none does; "incomplete"
+    last_used: float
+    path: str
+
+
+def listings(home: Home) -> list[Listing]:
+    current = {
+        Environment.of(Lock.load(variant), home)
+        for target in targets.all_targets().values()
+        for variant in variants(target)
+        if variant.conda_lock_path.exists() and variant.wheel_lock_path.exists()
+    }
+    found = []
+    for environment in all_environments(home):
+        complete = environment.receipt() is not None
+        found.append(
+            Listing(
+                name=environment.name,
+                target=environment.name.rpartition("-")[0],
+                state="incomplete" if not complete else "current" if environment in current else "old",
+                last_used=(environment.receipt_path if complete else environment.prefix).stat().st_mtime,
+                path=str(environment.prefix),
+            )
+        )
+    return found
+
+
+def remove(home: Home, names: list[str]) -> list[str]:
+    """A name is an environment's, or a target's for all its environments."""
+    with lease.hold(home):
+        present = listings(home)
+        if unknown := set(names) - {name for each in present for name in (each.name, each.target)}:
+            raise BadInput(f"No environment is called {min(unknown)!r}.", "`accelenv envs` lists them.")
+        chosen = [each for each in present if each.name in names or each.target in names]
+        for each in chosen:
+            if pid := _process_using(each.path):
+                raise CheckFailed(f"Process {pid} is running in {each.name}.", "Let it end, then try again.")
+        return _delete(chosen)
+
+
+def prune(home: Home, unused_days: float, cache: bool) -> list[str]:
+    with lease.hold(home):
+        chosen = []
+        for each in listings(home):
+            if each.state == "current" or (
+                each.state == "old" and time.time() - each.last_used < unused_days * _DAY
+            ):
+                continue
+            if pid := _process_using(each.path):
+                messages.say(f"keeping {each.name}: process {pid} is running in it")
+            else:
+                chosen.append(each)
+        removed = _delete(chosen)
+        if cache:
+            removed += _empty_cache(home)
+        return removed
+
+
+def _delete(chosen: list[Listing]) -> list[str]:
+    for each in chosen:
+        Environment(Path(each.path)).delete()
+    return [each.name for each in chosen]
+
+
+def _empty_cache(home: Home) -> list[str]:
+    folders = [
+        home.conda_cache,
+        home.wheel_cache,
+        *(home.cache / name for name in ("repodata", "rattler", "kernels")),
+    ]
+    abandoned = [path for path in home.temporary.glob("test-*") if time.time() - path.stat().st_mtime > _DAY]
+    present = [folder for folder in folders + abandoned if folder.exists()]
+    for folder in present:
+        shutil.rmtree(folder)
+    return ["the cache"] if present else []
+
+
+def _process_using(prefix: str) -> str | None:
+    """Only this machine's processes can be seen, and only on Linux."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(process / "exe").startswith(prefix + "/"):
+                return process.name
+    return None

@@ -1,0 +1,71 @@
+"""Keras's backend: `--backend`, else KERAS_BACKEND, else keras.json, else torch."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelenv.errors import BadInput
+from accelenv.home import Home
+from accelenv.targets import Target
+from accelenv.textfiles import read_text, write_files
+
+DEFAULT = "torch"
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    origin: str
+    variables: dict[str, str]
+
+
+def require_installed(name: str, target: Target) -> None:
+    if name not in target.backends:
+        raise BadInput(
+            f"The {target.name} target has no Keras backend {name!r}.",
+            f"It has {', '.join(target.backends)}.",
+        )
+
+
+def choose(requested: str | None, target: Target, home: Home, environ: Mapping[str, str]) -> Backend:
+    folder = _keras_folder(home, environ)
+    settings = folder / "keras.json"
+    if not os.path.exists(settings):
+        # Otherwise Keras writes one that says tensorflow, and the second run would differ from the first.
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            write_files({settings: json.dumps({"backend": DEFAULT}) + "\n"})
+    variables = {"KERAS_HOME": str(folder)}
+    if requested:
+        return Backend(requested, "--backend", {**variables, "KERAS_BACKEND": requested})
+    if environ.get("KERAS_BACKEND"):
+        return Backend(environ["KERAS_BACKEND"], "KERAS_BACKEND", variables)
+    saved, keras_reads_it = _saved_backend(settings)
+    name = saved if saved in target.backends else DEFAULT
+    # KERAS_BACKEND stays unset where it can, so that a script's os.environ.setdefault still has its say.
+    if name != saved or not keras_reads_it:
+        variables["KERAS_BACKEND"] = name
+    return Backend(name, str(settings), variables)
+
+
+def _keras_folder(home: Home, environ: Mapping[str, str]) -> Path:
+    if environ.get("KERAS_HOME"):
+        return Path(environ["KERAS_HOME"]).expanduser()
+    usual = Path(environ.get("HOME") or os.path.expanduser("~")) / ".keras"
+    # Never create ~/.keras/keras.json: it would change the backend of the user's other environments.
+    return usual if os.path.exists(usual / "keras.json") else home.root / "keras"
+
+
+def _saved_backend(settings: Path) -> tuple[str, bool]:
+    """The backend, and whether Keras sees it too: it silently ignores a file with a byte order mark."""
+    try:
+        return str(json.loads(read_text(settings))["backend"]), settings.read_bytes().lstrip().startswith(
+            b"{"
+        )
+    except (BadInput, ValueError, KeyError, TypeError):
+        return "", False

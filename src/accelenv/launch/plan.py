@@ -1,0 +1,95 @@
+"""The whole environment of a program that is started in a target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from accelenv import messages, resources
+from accelenv.errors import BadInput
+from accelenv.home import Home
+from accelenv.install.store import Environment
+from accelenv.launch import backend as backends
+from accelenv.launch import device as devices
+from accelenv.launch import isolation
+from accelenv.launch.device import Device
+from accelenv.machine import fit
+from accelenv.machine.choice import require_device
+from accelenv.machine.gpus import Gpus
+from accelenv.targets import Target
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    device: Device | None = None
+    backend: str | None = None
+    gpus: Gpus = field(default_factory=Gpus)
+
+    @property
+    def device_kind(self) -> str:
+        return self.device.kind if self.device else self.target.device
+
+
+def validate(request: Request, environ: Mapping[str, str]) -> None:
+    """Refuse what can't be obeyed, before anything is downloaded."""
+    target, device = request.target, request.device
+    if request.backend:
+        backends.require_installed(request.backend, target)
+    if device is None:
+        if obstacle := fit.device_obstacle(target, request.gpus):
+            messages.warn(
+                f"This will run on the CPU, because {obstacle.problem}. `--device cpu` says that you mean it."
+            )
+        return
+    devices.require_served(device, target)
+    if device.kind != "cpu":
+        if request.backend and request.backend not in target.on_device:
+            raise BadInput(
+                f"In the {target.name} target, {request.backend} runs only on the CPU.",
+                f"Use `--backend {target.on_device[0]}`, or `--device cpu`.",
+            )
+        require_device(target, request.gpus)
+        devices.variables(device, target, request.gpus, environ)
+
+
+def variables(
+    request: Request, environment: Environment, home: Home, environ: Mapping[str, str]
+) -> dict[str, str]:
+    target = request.target
+    receipt = environment.receipt()
+    assert receipt is not None
+    minor = ".".join(receipt.versions["python"].split(".")[:2])
+    site = environment.prefix / f"lib/python{minor}/site-packages"
+    chosen = isolation.isolated(
+        environment.prefix, site, target, {**_defaults(target, home), **receipt.variables, **environ}
+    )
+    if request.device:
+        chosen.pop("JAX_PLATFORM_NAME", None)  # the older name, which would contradict JAX_PLATFORMS
+        chosen |= devices.variables(request.device, target, request.gpus, environ)
+        if request.device.kind == "cpu" and target.device == "mps":
+            others = chosen["PYTHONPATH"].split(":") if "PYTHONPATH" in chosen else []
+            isolation.set_path(chosen, "PYTHONPATH", [str(resources.GUEST_PACKAGE / "hide_mps"), *others])
+    backend = backends.choose(request.backend, target, home, environ)
+    if request.device_kind != "cpu" and backend.name in set(target.backends) - set(target.on_device):
+        messages.warn(
+            f"Keras will run on the CPU: {backend.origin} chooses {backend.name}, which has no GPU in {target.name}. "
+            f"`--backend {target.on_device[0]}` uses the GPU."
+        )
+    return chosen | backend.variables
+
+
+def _defaults(target: Target, home: Home) -> dict[str, str]:
+    kernels = home.cache / "kernels"
+    if target.device == "cuda":
+        return {
+            # Left alone, TensorFlow and JAX each take most of the GPU's memory, even just to read text.
+            "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "CUDA_CACHE_PATH": str(kernels / "cuda"),
+            "TRITON_CACHE_DIR": str(kernels / "triton"),
+        }
+    if target.device == "xpu":
+        # Not SYCL_CACHE_PERSISTENT, which has crashed torch.
+        return {"NEO_CACHE_DIR": str(kernels), "TRITON_CACHE_DIR": str(kernels / "triton")}
+    return {}

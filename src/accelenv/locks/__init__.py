@@ -1,0 +1,1 @@
+"""Specs, the lock formats, and how one becomes the other."""

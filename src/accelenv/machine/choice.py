@@ -1,0 +1,40 @@
+"""From a name on the command line to a target that this machine can install."""
+
+from __future__ import annotations
+
+from accelenv import messages, targets
+from accelenv.errors import MachineCannot
+from accelenv.locks.lock import Lock
+from accelenv.machine import fit, gpus
+from accelenv.machine.system import this_system, variant_for
+from accelenv.targets import Target
+
+
+def choose_target(name: str, device: str | None = None) -> Target:
+    """`auto` is the best target for this machine, among those for `device` if that names a GPU."""
+    if name != "auto":
+        return targets.find(name)
+    known = list(targets.all_targets().values())
+    system = this_system()
+    wanted = [target for target in known if target.device == device != "cpu"]
+    if wanted and not any(system.platform in target.platforms for target in wanted):
+        return wanted[0]  # so that the refusal names what the device needs
+    target, obstacle = fit.best_target(wanted or known, system, gpus.collect())
+    if obstacle and device is None:
+        messages.warn(f"Taking the {target.name} target, because {obstacle.problem}. {obstacle.remedy}")
+    return target
+
+
+def lock_for_this_machine(target: Target) -> Lock:
+    variant = variant_for(target, this_system())
+    if target.warning:
+        messages.warn(target.warning)
+    return Lock.load(variant)
+
+
+def require_device(target: Target, facts: gpus.Gpus, alternative: str = "") -> None:
+    if obstacle := fit.device_obstacle(target, facts):
+        raise MachineCannot(
+            f"Not run: {target.name} needs its GPU, and {obstacle.problem}.",
+            f"{obstacle.remedy} {alternative}".strip(),
+        )

@@ -1,0 +1,46 @@
+"""Messages for people. They go to stderr as plain text, so that stdout holds only results."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_CONDA_TOKEN = re.compile(r"/t/[^/\s]+(?=/)")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def without_credentials(text: str) -> str:
+    return _CONDA_TOKEN.sub("", _CREDENTIALS.sub("", text))
+
+
+def say(text: str) -> None:
+    _write("accelenv:", "2", text)
+
+
+def warn(text: str) -> None:
+    _write("warning:", "33", text)
+
+
+def error(text: str) -> None:
+    _write("error:", "1;31", text)
+
+
+def _write(label: str, colour: str, text: str) -> None:
+    if sys.stderr is None:
+        return
+    if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):
+        label = f"\x1b[{colour}m{label}\x1b[0m"
+    print(label, _CONTROL_CHARACTERS.sub("?", without_credentials(text)), file=sys.stderr, flush=True)
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def some_of(items: Iterable[str], most: int = 5) -> str:
+    names = list(items)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

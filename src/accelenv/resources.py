@@ -1,0 +1,18 @@
+"""The files that ship with accelenv: inside the package in a wheel, at the top of a clone."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+GUEST_PACKAGE = _PACKAGE.parent / "accelenv_guest"
+DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent.parent
+CONFORMANCE_SUITE = DATA / "tests" / "conformance"
+
+
+def envs_folder() -> Path:
+    """Where targets.toml, the specs and the locks are."""
+    chosen = os.environ.get("ACCELENV_ENVS")
+    return Path(chosen).expanduser().absolute() if chosen else DATA / "envs"

@@ -1,0 +1,1 @@
+"""Calls of rattler and uv, each in a child process."""

@@ -1,0 +1,142 @@
+"""The child process that calls rattler: its one argument is the path of a JSON request.
+
+rattler reads its proxy, certificates and temporary folder from the process's environment, and can't be
+interrupted, so it gets a process of its own. Each line it prints is a JSON event.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.request import url2pathname
+
+import rattler
+from rattler.package_streaming import PackageArchive
+
+Row = dict[str, Any]
+
+
+def _emit(**event: object) -> None:
+    sys.stdout.write(json.dumps(event) + "\n")
+    sys.stdout.flush()
+
+
+def _client(request: Row) -> rattler.Client:
+    settings = f'tls-root-certs = "system"\ntls-no-verify = {json.dumps(not request["verify"])}'
+    return rattler.Client.from_config(rattler.Config.from_toml(settings))
+
+
+def _base_url(request: Row, channel: str) -> str:
+    return rattler.Channel(request["channels"][channel]).base_url.rstrip("/") + "/"
+
+
+def _record(request: Row, row: Row) -> rattler.RepoDataRecord:
+    package = rattler.PackageRecord(
+        name=row["name"],
+        version=row["version"],
+        build=rattler.BuildString(row["build"]),
+        build_number=row["build_number"],
+        subdir=row["subdir"],
+        noarch=row["noarch"] or None,
+        depends=row["depends"],
+        constrains=row["constrains"],
+        sha256=bytes.fromhex(row["sha256"]),
+        size=row["size"],
+        license=row["license"] or None,
+    )
+    base = _base_url(request, row["channel"])
+    return rattler.RepoDataRecord(package, row["file"], f"{base}{row['subdir']}/{row['file']}", base)
+
+
+def _row(request: Row, record: rattler.RepoDataRecord) -> Row:
+    origin = (record.channel or "").rstrip("/").rpartition("@")[2]
+    channels = list(request["channels"])
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "build": str(record.build),
+        "build_number": record.build_number,
+        "channel": next((c for c in channels if _base_url(request, c).endswith(f"{origin}/")), channels[0]),
+        "subdir": record.subdir,
+        "file": record.file_name,
+        "sha256": record.sha256.hex() if record.sha256 else "",
+        "size": record.size or 0,
+        "noarch": "python" if record.noarch.python else "generic" if record.noarch.generic else "",
+        "license": record.license or "",
+        "depends": record.depends,
+        "constrains": record.constrains,
+    }
+
+
+async def _solve(request: Row) -> list[Row]:
+    client = _client(request)
+    channels = [rattler.Channel(address) for address in request["channels"].values()]
+    platforms = [request["platform"], "noarch"]
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
+    # Offer the solver the channel's own records of the kept packages, so that no edit to a lock survives.
+    kept = {row["file"]: row["name"] for row in request["kept"]}
+    offered = await gateway.query(channels, platforms, sorted(set(kept.values())), recursive=False)
+    records = await rattler.solve(
+        channels,
+        [rattler.MatchSpec(text) for text in request["specs"]],
+        gateway=gateway,
+        platforms=platforms,
+        locked_packages=[record for group in offered for record in group if record.file_name in kept],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in request["virtual_packages"].items()
+        ],
+    )
+    limit = asyncio.Semaphore(8)
+
+    async def describe(record: rattler.RepoDataRecord) -> Row:
+        row = _row(request, record)
+        if row["sha256"] not in request["known"]:
+            async with limit:
+                if record.url.startswith("file:"):
+                    archive = await PackageArchive.from_path(url2pathname(record.url.removeprefix("file:")))
+                else:
+                    archive = await PackageArchive.from_url(client, record.url)
+                listing = await archive.paths_json()
+            row["paths"] = [(str(entry.relative_path), entry.size_in_bytes or 0) for entry in listing.paths]
+        return row
+
+    return await asyncio.gather(*map(describe, records))
+
+
+class _Reporter(rattler.InstallerReporter):
+    def on_link_complete(self, index: int) -> None:
+        _emit(linked=True)
+
+
+async def _install(request: Row) -> None:
+    await rattler.install(
+        [_record(request, row) for row in request["packages"]],
+        request["prefix"],
+        cache_dir=Path(request["cache"]),
+        platform=rattler.Subdir(request["platform"]),
+        client=_client(request),
+        execute_link_scripts=False,
+        reporter=_Reporter(),
+    )
+
+
+def main() -> None:
+    request = json.loads(Path(sys.argv[1]).read_text())
+    status = 0
+    try:
+        _emit(result=asyncio.run(_solve(request) if request["action"] == "solve" else _install(request)))
+    except Exception as error:
+        _emit(error=str(error), kind=type(error).__name__)
+        status = 1
+    os._exit(status)  # rattler's threads can crash an interpreter that is shutting down
+
+
+if __name__ == "__main__":
+    main()
