@@ -7,6 +7,8 @@ import csv
 import json
 import os
 from dataclasses import dataclass
+from email.parser import HeaderParser
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -66,17 +68,21 @@ def _conda_package(path: Path) -> Package | None:
 
 
 def _wheel(folder: Path, prefix: Path) -> Package | None:
-    name, _, version = folder.stem.rpartition("-")
     base = str(folder.parent.relative_to(prefix))
     try:
+        with (folder / "METADATA").open(encoding="utf-8", errors="replace") as metadata:
+            headers = HeaderParser().parsestr("".join(takewhile(lambda line: line != "\n", metadata)))
         with (folder / "RECORD").open(newline="", encoding="utf-8") as record:
             files = [
                 OwnedFile(os.path.normpath(f"{base}/{path}"), _hex(digest), int(size) if size else None)
                 for path, digest, size in filter(None, csv.reader(record))
+                if path != f"{folder.name}/METADATA"  # some vendors edit it after writing RECORD
             ]
     except (OSError, ValueError, csv.Error):
         return None
-    return Package("wheel", canonical_name(name), version, files) if files else None
+    if not (files and headers["Name"] and headers["Version"]):
+        return None
+    return Package("wheel", canonical_name(headers["Name"]), headers["Version"], files)
 
 
 def _hex(record_digest: str) -> str:

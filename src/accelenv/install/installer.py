@@ -10,7 +10,7 @@ from accelenv import lease, messages, progress
 from accelenv.errors import CheckFailed, ToolFailed
 from accelenv.home import Home
 from accelenv.inspection import files, packages, versions
-from accelenv.install import activation, bytecode, preflight
+from accelenv.install import activation, bytecode, cxx_runtime, preflight
 from accelenv.install.store import Environment, Receipt
 from accelenv.lease import Lease
 from accelenv.locks import freshness
@@ -72,6 +72,8 @@ def _faulty_packages(lock: Lock, environment: Environment, scrutiny: Scrutiny) -
     names = {each.name for each in versions.differences(lock, found) if each.locked or thorough}
     for damage in files.damaged(environment.prefix, found, read_contents=thorough):
         names.update(damage.packages)
+    if cxx_runtime.is_missing(environment.prefix):
+        names.add("accelenv")
     return sorted(names)
 
 
@@ -84,6 +86,7 @@ def _link_packages(
         conda.install(lock, environment.prefix, update)
     with progress.step(f"installing {len(lock.pip.wheels)} wheels") as update:
         uv.install(spec, lock.pip.wheels, environment.prefix, update)
+    cxx_runtime.preload(environment.prefix)
     return _faulty_packages(lock, environment, check)
 
 

@@ -1,0 +1,131 @@
+"""report.json, report.md and junit.xml."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import asdict
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from accelenv import __version__
+from accelenv.conformance.result import Result
+from accelenv.errors import BadInput
+from accelenv.textfiles import write_files
+
+FORMAT = 1
+_FILES = ("report.json", "report.md", "junit.xml")
+_MEANING = {
+    "hardware": "it ran on the target's own device",
+    "static": "the packages were inspected and imported, and nothing ran on a device",
+}
+_NOT_IN_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def prepare_folder(folder: Path) -> None:
+    """Before the run, so that a bad path costs no time."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(
+            f"Can't make the report's folder {folder}: {error.strerror}.", "Choose another."
+        ) from None
+    if not os.access(folder, os.W_OK):
+        raise BadInput(f"Can't write the report in {folder}.", "Choose another folder.")
+
+
+def write(result: Result, folder: Path) -> None:
+    document = as_document(result)
+    texts = json.dumps(document, indent=2) + "\n", _markdown(document), _junit(document)
+    write_files({folder / name: text for name, text in zip(_FILES, texts, strict=True)})
+
+
+def as_document(result: Result) -> dict[str, Any]:
+    target = result.lock.variant.target
+    return {
+        "format": FORMAT,
+        "accelenv": __version__,
+        "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "target": target.name,
+        "platform": result.lock.variant.platform.name,
+        "lock": result.lock.digest,
+        "evidence": result.evidence,
+        "ok": result.ok,
+        "complete": result.complete,
+        "passed": result.count("passed"),
+        "failed": result.count("failed"),
+        "skipped": result.count("skipped"),
+        "seconds": result.seconds,
+        "versions": result.lock.headline_versions,
+        "declared_devices": {
+            name: target.device if name in target.on_device else "cpu" for name in target.backends
+        },
+        "checks": [asdict(check) for check in result.checks],
+    }
+
+
+def _markdown(report: dict[str, Any]) -> str:
+    lines = [
+        f"# {report['target']} on {report['platform']}: {'passed' if report['ok'] else 'failed'}",
+        "",
+        f"- Evidence: **{report['evidence']}** ({_MEANING[report['evidence']]})",
+        f"- Checks: {report['passed']} passed, {report['failed']} failed, {report['skipped']} not run"
+        + ("" if report["complete"] else " (only a part of the suite)"),
+        "- Versions: " + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
+        "- The target declares: "
+        + ", ".join(f"{name} on {on}" for name, on in report["declared_devices"].items()),
+        f"- Lock `{report['lock'][:12]}`, {report['date']}, {report['seconds']} s",
+        "",
+        "| Check | Outcome | Notes |",
+        "| --- | --- | --- |",
+    ]
+    for check in report["checks"]:
+        notes = [
+            check["message"].partition("\n")[0],
+            *(f"{name}: {value}" for name, value in check["notes"].items()),
+        ]
+        outcome = {"skipped": "not run", "failed": "**failed**"}.get(check["outcome"], check["outcome"])
+        lines.append(f"| {_escaped(check['id'])} | {outcome} | {_escaped('; '.join(filter(None, notes)))} |")
+    for check in report["checks"]:
+        if check["outcome"] == "failed":
+            lines += [
+                "",
+                f"## {_escaped(check['id'])}",
+                "",
+                *(f"    {line}" for line in check["message"].splitlines()),
+            ]
+    return _NOT_IN_XML.sub("?", "\n".join(lines)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&]|(?<!\w)_", lambda match: "\\" + match[0], text)
+
+
+def _junit(report: dict[str, Any]) -> str:
+    root = ElementTree.Element("testsuites")
+    totals = {
+        "tests": len(report["checks"]),
+        "failures": report["failed"],
+        "errors": 0,
+        "skipped": report["skipped"],
+    }
+    attributes = {"name": f"accelenv {report['target']}", "time": report["seconds"], **totals}
+    suite = ElementTree.SubElement(
+        root, "testsuite", {name: str(value) for name, value in attributes.items()}
+    )
+    properties = ElementTree.SubElement(suite, "properties")
+    for name in ("target", "platform", "evidence", "lock"):
+        ElementTree.SubElement(properties, "property", name=name, value=report[name])
+    for check in report["checks"]:
+        module, _, name = check["id"].rpartition("::")
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=module.removesuffix(".py"), name=name, time=str(check["seconds"])
+        )
+        if tag := {"failed": "failure", "skipped": "skipped"}.get(check["outcome"]):
+            message = _NOT_IN_XML.sub("?", check["message"])
+            ElementTree.SubElement(case, tag, message=message.partition("\n")[0]).text = message
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

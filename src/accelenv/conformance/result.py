@@ -1,0 +1,70 @@
+"""The outcome of a run of the suite, and the evidence that it amounts to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelenv.errors import CheckFailed
+from accelenv.locks.lock import Lock
+
+_SEES_THE_DEVICE = "test_placement.py::test_framework_sees_the_device"
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    outcome: str  # passed, failed or skipped
+    message: str = ""
+    seconds: float = 0
+    uses_device: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    lock: Lock
+    checks: list[Check]
+    complete: bool  # False when pytest's arguments left checks out
+    seconds: float
+
+    def count(self, outcome: str) -> int:
+        return sum(check.outcome == outcome for check in self.checks)
+
+    @property
+    def ok(self) -> bool:
+        return self.count("passed") > 0 and self.count("failed") == 0
+
+    @property
+    def evidence(self) -> str:
+        """`hardware` is earned by what ran, never by what was asked for."""
+        if self.lock.variant.target.device == "cpu":
+            ran = any(check.uses_device and check.outcome != "skipped" for check in self.checks)
+        else:
+            # Other checks of a GPU target also pass on the CPU: `--device cpu`, or the choice of backend.
+            sightings = [check for check in self.checks if check.id.startswith(_SEES_THE_DEVICE)]
+            ran = any(check.notes.get("device") == self.lock.variant.target.device for check in sightings)
+        return "hardware" if ran else "static"
+
+    @property
+    def summary(self) -> str:
+        counts = (
+            f"{self.count('passed')} passed, {self.count('failed')} failed, {self.count('skipped')} skipped"
+        )
+        part = "" if self.complete else ", from a part of the suite"
+        return f"evidence: {self.evidence}{part}\n{self.lock.variant.target.name}: {counts}"
+
+    def require_success(self) -> None:
+        name = self.lock.variant.target.name
+        if self.count("failed"):
+            damaged = any(check.outcome == "failed" and not check.uses_device for check in self.checks)
+            raise CheckFailed(
+                f"The {name} environment failed {self.count('failed')} of its checks.",
+                f"`accelenv install {name} --repair` restores it to its lock."
+                if damaged
+                else "Each is explained above.",
+            )
+        if not self.ok:
+            raise CheckFailed(
+                "No check ran, and that is no pass.", "Select more with the arguments after `--`."
+            )

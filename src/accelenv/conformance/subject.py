@@ -1,0 +1,58 @@
+"""What the suite is told about the environment under test, the findings of inspection included."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from accelenv.inspection import files, gpu_libraries, packages, versions
+from accelenv.locks.lock import Lock
+
+
+def describe(
+    lock: Lock, prefix: Path, variables: dict[str, str], cpu_variables: dict[str, str]
+) -> dict[str, Any]:
+    """`variables` are those of a plain `run`, and `cpu_variables` those of `run --device cpu`."""
+    target = lock.variant.target
+    return {
+        "target": target.name,
+        "device": target.device,
+        "backends": target.backends,
+        "on_device": target.on_device,
+        "extensions": target.extensions,
+        "cuda": target.cuda and asdict(target.cuda),
+        "prefix": str(prefix),
+        "versions": lock.headline_versions,
+        "distributions": lock.distributions,
+        # Only the difference, because the rest can hold the user's tokens.
+        "cpu_variables": {
+            name: cpu_variables.get(name)
+            for name in variables | cpu_variables
+            if cpu_variables.get(name) != variables.get(name)
+        },
+        "inspection": _inspect(lock, prefix, variables.get("LD_LIBRARY_PATH", "")),
+    }
+
+
+def _inspect(lock: Lock, prefix: Path, library_path: str) -> dict[str, Any]:
+    target = lock.variant.target
+    installed = packages.installed(prefix)
+    site = packages.site_packages(prefix)
+    folders = list(filter(None, library_path.split(":")))
+    return {
+        "differences": [asdict(each) for each in versions.differences(lock, installed)],
+        "damaged": [asdict(each) for each in files.damaged(prefix, installed, read_contents=True)],
+        "collisions": [asdict(each) for each in files.collisions(installed)],
+        "gpu_packages": versions.gpu_packages(installed),
+        "cuda_majors": versions.cuda_majors(installed),
+        "gpu_library_pattern": gpu_libraries.GPU_LIBRARY.pattern,
+        "gpu_libraries": {
+            name: [
+                asdict(each)
+                for each in gpu_libraries.of_framework(name, target.device, site, prefix, folders)
+            ]
+            for name in target.on_device
+            if target.device in ("cuda", "xpu")
+        },
+    }

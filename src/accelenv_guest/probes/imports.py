@@ -1,0 +1,44 @@
+"""Importing frameworks, and one small computation in each."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from accelenv_guest.probes.placement import device_of
+
+_MATRIX = [[1.0, 2.0], [3.0, 4.0]]
+
+
+def square_in(framework: str, device: str = "") -> dict[str, Any]:
+    """[[1, 2], [3, 4]] squared. torch computes on `device`; the others, and torch without one, choose."""
+    module = importlib.import_module(framework)
+    if framework == "torch":
+        chosen = device or (
+            module.accelerator.current_accelerator() if module.accelerator.is_available() else "cpu"
+        )
+        matrix = module.tensor(_MATRIX, device=chosen)
+    elif framework == "tensorflow":
+        matrix = module.constant(_MATRIX)
+    else:
+        matrix = module.numpy.array(_MATRIX)
+    result = matrix @ matrix
+    values = result.numpy() if framework == "tensorflow" else result
+    return {"device": device_of(result), "values": values.tolist()}
+
+
+def in_order(frameworks: list[str]) -> dict[str, Any]:
+    for name in frameworks:
+        importlib.import_module(name)
+        # torch loads triton only when it first compiles, and that is where it has clashed with TensorFlow.
+        if name == "torch" and importlib.util.find_spec("triton"):
+            importlib.import_module("triton")
+    return {name: square_in(name, "cpu")["values"] for name in frameworks}
+
+
+def versions(modules: list[str]) -> dict[str, dict[str, str]]:
+    loaded = {name: importlib.import_module(name) for name in modules}
+    return {
+        name: {"version": str(each.__version__), "file": str(each.__file__)} for name, each in loaded.items()
+    }

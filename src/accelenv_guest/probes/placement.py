@@ -1,0 +1,19 @@
+"""Where a framework's value lives, in one vocabulary: cpu, cuda, xpu or mps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+
+def device_of(value: Any) -> str:
+    if hasattr(value, "devices"):  # JAX
+        platform = next(iter(value.devices())).platform
+        return "cuda" if platform == "gpu" else str(platform)
+    if isinstance(value.device, str):  # TensorFlow: /job:localhost/replica:0/task:0/device:GPU:0
+        return "cuda" if ":GPU:" in value.device else "cpu"
+    return str(value.device.type)
+
+
+def devices_of(values: Iterable[Any]) -> list[str]:
+    return sorted({device_of(value) for value in values})

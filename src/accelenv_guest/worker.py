@@ -1,0 +1,93 @@
+"""A child Python that runs probes, so that a framework's crash or hang is an error and not our end."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import IO, Any
+
+_LOG_TAIL = 3000
+
+
+class ProbeFailed(Exception):
+    pass
+
+
+class Worker:
+    """Keeps its process between calls, because importing the frameworks costs more than most probes."""
+
+    def __init__(self, variables: Mapping[str, str | None] | None = None, timeout: float = 600) -> None:
+        """`variables` change the child's environment; None unsets one."""
+        merged = {**os.environ, **(variables or {})}
+        self._variables = {name: value for name, value in merged.items() if value is not None}
+        self._timeout = timeout
+        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+
+    def __call__(self, probe: str, **arguments: Any) -> Any:
+        process, log = self._running = self._running or self._start()
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps({"probe": probe, "arguments": arguments}).encode() + b"\n")
+        line = self._answer(process)
+        if not line:
+            ending = f"gave no answer in {self._timeout:g} s" if line is None else _ending(process.wait())
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+            tail = log.read().decode(errors="replace")
+            self.close()
+            raise ProbeFailed(f"{probe} {ending}\n{tail}")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise ProbeFailed(f"{probe} raised {answer['error']}\n{answer['traceback']}")
+        return answer["result"]
+
+    def close(self) -> None:
+        if self._running:
+            (process, log), self._running = self._running, None
+            with process, log:
+                process.kill()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-m", "accelenv_guest.server"]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=log, env=self._variables, bufsize=0
+        ), log
+
+    def _answer(self, process: subprocess.Popen[bytes]) -> bytes | None:
+        """Empty if the process ended, None if it ran out of time."""
+        assert process.stdout is not None
+        deadline, received = time.monotonic() + self._timeout, b""
+        while not received.endswith(b"\n"):
+            if select.select([process.stdout], [], [], 0.2)[0]:
+                block = process.stdout.read(1 << 16)
+                if not block:
+                    return b""
+                received += block
+            elif process.poll() is not None:  # its own children can keep the pipe open
+                return b""
+            elif time.monotonic() > deadline:
+                return None
+        return received
+
+
+def call_once(probe: str, variables: Mapping[str, str | None] | None = None, **arguments: Any) -> Any:
+    """In a new process, for what is decided at import."""
+    with contextlib.closing(Worker(variables)) as worker:
+        return worker(probe, **arguments)
+
+
+def _ending(status: int) -> str:
+    return (
+        f"crashed with {signal.Signals(-status).name}"
+        if status < 0
+        else f"ended its process with status {status}"
+    )

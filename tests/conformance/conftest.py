@@ -1,0 +1,110 @@
+"""Chooses the checks that fit the subject, starts the frameworks' processes, and records each outcome."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from subject import BACKENDS, DEVICE, SUBJECT
+
+from accelenv_guest.worker import ProbeFailed, Worker
+
+NOT_RUN = pytest.StashKey[bool]()
+
+
+def pytest_report_header():
+    versions = ", ".join(f"{name} {version}" for name, version in SUBJECT.versions.items())
+    mode = "integrity checks only" if SUBJECT.static else f"on {DEVICE}"
+    return f"target: {SUBJECT.target}, {mode}\nlocked: {versions}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    foreign = {"cuda": DEVICE != "cuda", "without_gpu_packages": DEVICE != "cpu"}
+    items[:] = [item for item in items if not any(foreign.get(mark.name) for mark in item.iter_markers())]
+    items.sort(key=lambda item: not item.get_closest_marker("integrity"))  # causes before their effects
+    for item in items:
+        if reason := _reason_not_to_run(item):
+            item.add_marker(pytest.mark.skip(reason=reason))
+            item.stash[NOT_RUN] = True
+
+
+def _reason_not_to_run(item):
+    needed = {module for mark in item.iter_markers("needs") for module in mark.args}
+    if absent := needed - {*BACKENDS, *SUBJECT.extensions}:
+        return f"{SUBJECT.target} has no {', '.join(sorted(absent))}"
+    if SUBJECT.static and not item.get_closest_marker("integrity"):
+        return "--static runs nothing on a device"
+    return None
+
+
+def pytest_deselected(items):
+    _record(deselected=len(items))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(ProbeFailed):
+        report.longrepr = str(call.excinfo.value)  # the child's traceback is the one that matters
+    if report.skipped and not item.stash.get(NOT_RUN, False):
+        report.outcome, report.longrepr = "failed", f"a check may not skip itself: {report.longrepr}"
+    if report.when == "call" or not report.passed:
+        message = "" if report.passed else str(call.excinfo.value) if call.excinfo else str(report.longrepr)
+        _record(
+            id=item.nodeid,
+            outcome=report.outcome,
+            message=message,
+            seconds=round(report.duration, 3),
+            uses_device=not item.get_closest_marker("integrity"),
+            notes=dict(item.user_properties),
+        )
+    return report
+
+
+def pytest_collectreport(report):
+    if report.failed:
+        _record(
+            id=report.nodeid,
+            outcome="failed",
+            message=report.longreprtext,
+            seconds=0,
+            uses_device=False,
+            notes={},
+        )
+
+
+def pytest_collection_finish(session):
+    _record(selected=len(session.items))
+
+
+def _record(**event):
+    """Line by line, so that an interrupted run still has its results."""
+    with open(SUBJECT.results, "a") as file:
+        print(json.dumps(event), file=file)
+
+
+@pytest.fixture(scope="session")
+def torch_process():
+    """torch alone, as in a script that uses no Keras."""
+    worker = Worker()
+    yield worker
+    worker.close()
+
+
+@pytest.fixture(scope="session")
+def keras_processes():
+    """A process for each backend, chosen by KERAS_BACKEND."""
+    workers = {backend: Worker({"KERAS_BACKEND": backend}) for backend in BACKENDS}
+    yield workers
+    for worker in workers.values():
+        worker.close()
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """For probes that each need a new process: most of their time goes on imports, which use one core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    executor = ThreadPoolExecutor(min(cores, 4))
+    yield executor
+    executor.shutdown(cancel_futures=True)
