@@ -61,9 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="cold installs on each side (default 3)")
     rounds = max(1, parser.parse_args().rounds)
-    micromamba = shutil.which("micromamba") or sys.exit(
-        "The benchmark compares with micromamba: put it on PATH."
-    )
+    micromamba = shutil.which("micromamba") or sys.exit("The benchmark compares with micromamba: put it on PATH.")
     spec = variant_for(targets.find("cpu"), this_system()).spec_path
     with Home.from_settings().scratch("bench") as scratch:
         accelenv, home, peer = install_kit(scratch / "kit"), scratch / "home", scratch / "peer"
@@ -71,9 +69,7 @@ def main() -> None:
         for number in range(1, rounds + 1):
             theirs.append(cold_micromamba(micromamba, spec, peer))
             ours.append(seconds([accelenv, "install", "cpu"], ACCELENV_HOME=emptied(home)))
-            print(
-                f"round {number}: micromamba {theirs[-1]:.1f} s, accelenv {ours[-1]:.1f} s", file=sys.stderr
-            )
+            print(f"round {number}: micromamba {theirs[-1]:.1f} s, accelenv {ours[-1]:.1f} s", file=sys.stderr)
         true = str(shutil.which("true"))
         starts = [
             (
@@ -88,9 +84,7 @@ def main() -> None:
     install, peer_install = statistics.median(ours), statistics.median(theirs)
     print(f"{this_system().platform}, {usable_cores()} cores\n")
     print("| Measure | accelenv | micromamba | Goal |\n| --- | --- | --- | --- |")
-    print(
-        f"| Cold `install cpu` | {install:.1f} s ({install / peer_install:.2f}) | {peer_install:.1f} s | 0.6 of it |"
-    )
+    print(f"| Cold `install cpu` | {install:.1f} s ({install / peer_install:.2f}) | {peer_install:.1f} s | 0.6 of it |")
     print(f"| Added by `run` | {run - bare:.3f} s | {peer_run - bare:.3f} s | 0.15 s |")
     print(f"| The `cpu` suite | {suite:.0f} s | | 120 s |")
 

@@ -24,14 +24,7 @@ def ensure() -> Path:
     folder.mkdir(parents=True)
     # pip and not uv, because pip is what knows the user's mirror. It keeps nothing outside the folder.
     variables = {**os.environ, "TMPDIR": str(folder), "PIP_USER": "0"}
-    install = [
-        "install",
-        "--quiet",
-        "--no-cache-dir",
-        "--disable-pip-version-check",
-        "--editable",
-        f"{ROOT}[dev]",
-    ]
+    install = ["install", "--quiet", "--no-cache-dir", "--disable-pip-version-check", "--editable", f"{ROOT}[dev]"]
     if subprocess.run([sys.executable, "-m", "venv", folder], capture_output=True).returncode == 0:
         pip = [str(python), "-m", "pip"]
     else:  # Debian packages ensurepip separately

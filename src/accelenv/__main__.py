@@ -1,3 +1,67 @@
-from accelenv.cli import main
+"""The entry point, and the one place where errors become messages."""
 
-main()
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+from accelenv import messages
+from accelenv.errors import AccelenvError, MachineCannot, OutOfSpace
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main() -> None:
+    try:
+        status = _dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        os._exit(_BROKEN_PIPE)
+    except (AccelenvError, OSError) as caught:
+        error = caught if isinstance(caught, AccelenvError) else _explained(caught)
+        messages.error(str(error))
+        status = error.exit_status
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if plain := plain_run(arguments):
+        from accelenv.launch.run import run
+
+        run(plain[0], **plain[1])
+    from accelenv import cli
+
+    return cli.dispatch(arguments)
+
+
+def plain_run(arguments: list[str]) -> tuple[list[str], dict[str, str]] | None:
+    """The command and options of an everyday `run`, which importing click would slow by half.
+
+    None for everything else, mistakes included, which is then click's to parse.
+    """
+    if arguments[:1] != ["run"] or "--" not in arguments:
+        return None
+    cut = arguments.index("--")
+    words, options = iter(arguments[1:cut]), {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if name in ("--device", "--backend"):
+            options[name[2:]] = value if equals else next(words, "")
+        elif not word.startswith("-") and "target" not in options:
+            options["target"] = word
+        elif word != "--native":
+            return None
+    return (arguments[cut + 1 :], options) if all(options.values()) else None
+
+
+def _explained(error: OSError) -> AccelenvError:
+    problem = f"Can't use {error.filename or 'a file'}: {error.strerror or error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return OutOfSpace(problem)
+    return MachineCannot(problem, "Check that path. ACCELENV_HOME sets where accelenv keeps its own files.")
+
+
+if __name__ == "__main__":
+    main()

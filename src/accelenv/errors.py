@@ -58,9 +58,7 @@ class ToolFailed(AccelenvError):
     """rattler or uv failed, and neither the disk nor the network explains it. A damaged `cache` might."""
 
     def __init__(self, problem: str, cache: Path) -> None:
-        super().__init__(
-            problem, "Empty the cache with `accelenv envs prune --cache`, and run the command again."
-        )
+        super().__init__(problem, "Empty the cache with `accelenv envs prune --cache`, and run the command again.")
         self.cache = cache
 
 

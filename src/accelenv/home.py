@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.errors import BadInput
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     root: Path
 
     @classmethod
@@ -23,9 +22,7 @@ class Home:
         elif os.uname().sysname == "Darwin":
             root = Path.home() / ".accelenv"  # "Application Support" has a space, which trips build tools
         else:
-            import platformdirs
-
-            root = platformdirs.user_data_path("accelenv")
+            root = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "accelenv"
         # An environment has its own path written into it, so every spelling must lead to one path.
         root = root.resolve()
         if any(character in str(root) for character in ":;\n\"'`$\\"):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelenv import resources
 from accelenv.errors import BadInput
@@ -17,15 +17,13 @@ BACKENDS = ("torch", "tensorflow", "jax")
 DEVICES = ("cpu", "cuda", "xpu", "mps")
 
 
-@dataclass(frozen=True)
-class Cuda:
+class Cuda(NamedTuple):
     major: int
     oldest_driver: str
     architectures: list[str]  # compute capabilities, such as "8.6"
 
 
-@dataclass(frozen=True)
-class VendorIndex:
+class VendorIndex(NamedTuple):
     """An index that alone serves some wheels. Its address is the spec's `--extra-index-url`."""
 
     name: str
@@ -36,8 +34,7 @@ class VendorIndex:
         return "ACCELENV_INDEX_" + self.name.upper().replace("-", "_")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     name: str
     folder: Path
     summary: str
@@ -47,8 +44,8 @@ class Target:
     on_device: list[str]  # those that compute on `device`
     shared_versions: bool = False
     cuda: Cuda | None = None
-    index: VendorIndex | None = None
-    extensions: list[str] = field(default_factory=list)
+    vendor: VendorIndex | None = None
+    extensions: Sequence[str] = ()
     warning: str = ""
 
 
@@ -67,9 +64,7 @@ def find(name: str) -> Target:
     if name not in known:
         import difflib
 
-        guess = "".join(
-            f"Did you mean {close}? " for close in difflib.get_close_matches(name.lower(), known, 1)
-        )
+        guess = "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(name.lower(), known, 1))
         raise BadInput(f"There is no target {name!r}.", f"{guess}The targets are {', '.join(known)}.")
     return known[name]
 
@@ -93,7 +88,7 @@ def _from_row(name: str, row: Any, path: Path) -> Target:
         if "cuda" in values:
             values["cuda"] = Cuda(**values["cuda"])
         if "index" in values:
-            values["index"] = VendorIndex(**values["index"])
+            values["vendor"] = VendorIndex(**values.pop("index"))
         target = Target(name=name, folder=path.parent / name, **values)
         for key, chosen, allowed in (
             ("platforms", target.platforms, PLATFORMS),
@@ -106,6 +101,6 @@ def _from_row(name: str, row: Any, path: Path) -> Target:
         if (target.device == "cuda") != (target.cuda is not None):
             raise ValueError('`cuda` goes with device = "cuda", and only with it')
     except (TypeError, ValueError) as error:
-        problem = str(error).split("__init__() ")[-1]
+        problem = str(error).split("__new__() ")[-1]
         raise BadInput(f"The target {name!r} in {path} is malformed: {problem}.", "Correct it.") from None
     return target

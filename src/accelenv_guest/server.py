@@ -22,9 +22,7 @@ def main() -> None:
             probe = getattr(importlib.import_module(f"accelenv_guest.probes.{module}"), function)
             answer = json.dumps({"result": probe(**request["arguments"])})
         except Exception as error:
-            answer = json.dumps(
-                {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
-            )
+            answer = json.dumps({"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()})
         print(answer, file=answers, flush=True)
     os._exit(0)  # tearing three frameworks down takes seconds
 

@@ -58,9 +58,7 @@ class Worker:
         log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-m", "accelenv_guest.server"]
         pipe = subprocess.PIPE
-        return subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=log, env=self._variables, bufsize=0
-        ), log
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=self._variables, bufsize=0), log
 
     def _answer(self, process: subprocess.Popen[bytes]) -> bytes | None:
         """Empty if the process ended, None if it ran out of time."""
@@ -86,8 +84,4 @@ def call_once(probe: str, variables: Mapping[str, str | None] | None = None, **a
 
 
 def _ending(status: int) -> str:
-    return (
-        f"crashed with {signal.Signals(-status).name}"
-        if status < 0
-        else f"ended its process with status {status}"
-    )
+    return f"crashed with {signal.Signals(-status).name}" if status < 0 else f"ended its process with status {status}"

@@ -14,9 +14,7 @@ def assert_on(what, actual, expected):
         devices = [seen] if isinstance(seen, str) else seen
         if devices != [expected]:
             name = f"{what}, {part}" if part else what
-            raise AssertionError(
-                f"{name}: expected on {expected}, found on {' and '.join(devices) or 'nothing'}"
-            )
+            raise AssertionError(f"{name}: expected on {expected}, found on {' and '.join(devices) or 'nothing'}")
 
 
 def assert_close(what, actual, expected, tolerance):
@@ -43,9 +41,7 @@ def assert_none(what, findings):
     lines = list(findings)
     if lines:
         rest = f"\n... and {len(lines) - MOST_SHOWN} more" if len(lines) > MOST_SHOWN else ""
-        raise AssertionError(
-            f"{what}: expected none, found {len(lines)}: " + "\n".join(lines[:MOST_SHOWN]) + rest
-        )
+        raise AssertionError(f"{what}: expected none, found {len(lines)}: " + "\n".join(lines[:MOST_SHOWN]) + rest)
 
 
 def _flat(values):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from subject import BACKENDS, DEVICE, SUBJECT
 
-from accelenv_guest.worker import ProbeFailed, Worker
+from accelenv_guest.worker import ProbeFailed, Worker, call_once
 
 NOT_RUN = pytest.StashKey[bool]()
 
@@ -22,7 +22,7 @@ def pytest_report_header():
 def pytest_collection_modifyitems(items):
     foreign = {"cuda": DEVICE != "cuda", "without_gpu_packages": DEVICE != "cpu"}
     items[:] = [item for item in items if not any(foreign.get(mark.name) for mark in item.iter_markers())]
-    items.sort(key=lambda item: not item.get_closest_marker("integrity"))  # causes before their effects
+    items.sort(key=lambda item: item.get_closest_marker("in_new_process") is not None)
     for item in items:
         if reason := _reason_not_to_run(item):
             item.add_marker(pytest.mark.skip(reason=reason))
@@ -64,14 +64,7 @@ def pytest_runtest_makereport(item, call):
 
 def pytest_collectreport(report):
     if report.failed:
-        _record(
-            id=report.nodeid,
-            outcome="failed",
-            message=report.longreprtext,
-            seconds=0,
-            uses_device=False,
-            notes={},
-        )
+        _record(id=report.nodeid, outcome="failed", message=report.longreprtext, seconds=0, uses_device=False, notes={})
 
 
 def pytest_collection_finish(session):
@@ -101,10 +94,21 @@ def keras_processes():
         worker.close()
 
 
-@pytest.fixture(scope="session")
-def pool():
-    """For probes that each need a new process: most of their time goes on imports, which use one core."""
+@pytest.fixture(scope="session", autouse=True)
+def background(request):
+    """Starts every selected `in_new_process` probe. They mostly import, on one core, while other checks run."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     executor = ThreadPoolExecutor(min(cores, 4))
-    yield executor
-    executor.shutdown(cancel_futures=True)
+    marks = {
+        item.nodeid: item.get_closest_marker("in_new_process")
+        for item in request.session.items
+        if NOT_RUN not in item.stash
+    }
+    yield {name: executor.submit(call_once, *mark.args, **mark.kwargs) for name, mark in marks.items() if mark}
+    executor.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture
+def probe(request, background):
+    """Call it for the result of the check's `in_new_process` probe."""
+    return background[request.node.nodeid].result

@@ -8,9 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 if "ACCELENV_SUBJECT" not in os.environ:
-    raise pytest.UsageError(
-        "This suite runs inside a target: use `accelenv test`, with pytest's options after `--`."
-    )
+    raise pytest.UsageError("This suite runs inside a target: use `accelenv test`, with pytest's options after `--`.")
 
 SUBJECT = SimpleNamespace(**json.loads(Path(os.environ["ACCELENV_SUBJECT"]).read_text()))
 DEVICE = SUBJECT.device

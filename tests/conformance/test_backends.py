@@ -16,9 +16,7 @@ UNUSUAL = BACKENDS[-1]
 def assert_backend(seen, expected):
     __tracebackhide__ = True
     found = f"Keras says {seen['name']} and makes {seen['tensors']} tensors"
-    assert (seen["name"], seen["tensors"]) == (expected, expected), (
-        f"expected the backend {expected}: {found}"
-    )
+    assert (seen["name"], seen["tensors"]) == (expected, expected), f"expected the backend {expected}: {found}"
 
 
 def start_keras(folder, in_file, in_variable):

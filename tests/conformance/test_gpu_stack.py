@@ -38,9 +38,7 @@ if DEVICE in ("cuda", "xpu"):
 def test_has_one_cuda_major():
     majors = FOUND["cuda_majors"]
     listing = "; ".join(f"CUDA {major}: {', '.join(names)}" for major, names in majors.items())
-    assert list(majors) == [str(SUBJECT.cuda["major"])], (
-        f"expected CUDA {SUBJECT.cuda['major']} alone, found {listing}"
-    )
+    assert list(majors) == [str(SUBJECT.cuda["major"])], f"expected CUDA {SUBJECT.cuda['major']} alone, found {listing}"
 
 
 @pytest.mark.cuda
@@ -48,12 +46,8 @@ def test_has_one_cuda_major():
 def test_framework_loads_its_gpu_libraries(framework):
     seen = call_once("cuda_stack.loaded_libraries", framework=framework, cuda_major=SUBJECT.cuda["major"])
     assert_none(f"libraries that {framework} failed to load", seen["failures"])
-    loaded = [
-        path for path in seen["paths"] if re.match(FOUND["gpu_library_pattern"], os.path.basename(path))
-    ]
-    assert_none(
-        f"GPU libraries that {framework} took from outside", (path for path in loaded if not is_inside(path))
-    )
+    loaded = [path for path in seen["paths"] if re.match(FOUND["gpu_library_pattern"], os.path.basename(path))]
+    assert_none(f"GPU libraries that {framework} took from outside", (path for path in loaded if not is_inside(path)))
     assert any("libcudnn" in path for path in loaded), f"{framework} didn't load cuDNN, only {loaded}"
 
 
@@ -62,9 +56,7 @@ def test_ptxas_is_inside_and_serves_every_architecture():
     ptxas = call_once("cuda_stack.assembler", architectures=SUBJECT.cuda["architectures"])
     assert ptxas["path"], "there is no ptxas on PATH"
     assert is_inside(ptxas["path"]), f"the ptxas on PATH is {ptxas['path']}, outside the environment"
-    assert_none(
-        "architectures that ptxas refuses", (f"{name}: {why}" for name, why in ptxas["refusals"].items())
-    )
+    assert_none("architectures that ptxas refuses", (f"{name}: {why}" for name, why in ptxas["refusals"].items()))
 
 
 @pytest.mark.cuda
@@ -84,16 +76,13 @@ def test_compiled_architectures_cover_the_target(framework, record_property):
     flags = call_once("cuda_stack.compiled_architectures", framework=framework)
     record_property("compiled for", " ".join(flags))
     compiled = [
-        (kind, divmod(int(number), 10))
-        for kind, number in re.findall(r"(sm|compute)_(\d+)\b", " ".join(flags))
+        (kind, divmod(int(number), 10)) for kind, number in re.findall(r"(sm|compute)_(\d+)\b", " ".join(flags))
     ]
 
     def covered(architecture):
         wanted = tuple(map(int, architecture.split(".")))
         # Machine code serves later GPUs of its own major version. PTX serves all later ones.
-        return any(
-            built <= wanted and (kind == "compute" or built[0] == wanted[0]) for kind, built in compiled
-        )
+        return any(built <= wanted and (kind == "compute" or built[0] == wanted[0]) for kind, built in compiled)
 
     assert_none(
         f"architectures that {framework} ({' '.join(flags) or 'no CUDA build'}) can't run on",

@@ -6,13 +6,11 @@ import pytest
 from assertions import assert_close, assert_none
 from subject import BACKENDS, SUBJECT, is_inside
 
-from accelenv_guest.worker import call_once
-
 pytestmark = pytest.mark.integrity
 
 FOUND = SUBJECT.inspection
 SQUARE = [[7, 10], [15, 22]]
-ORDERS = list(permutations(BACKENDS))
+MODULES = [*BACKENDS, "torchvision", "keras", *SUBJECT.extensions, "numpy", "ipykernel"]
 
 
 def test_installed_packages_equal_the_lock():
@@ -28,10 +26,7 @@ def test_installed_packages_equal_the_lock():
 def test_files_are_as_their_packages_recorded():
     assert_none(
         "damaged files (`accelenv install --repair` restores them)",
-        (
-            f"{each['path']} of {' and '.join(each['packages'])} is {each['problem']}"
-            for each in FOUND["damaged"]
-        ),
+        (f"{each['path']} of {' and '.join(each['packages'])} is {each['problem']}" for each in FOUND["damaged"]),
     )
 
 
@@ -47,16 +42,11 @@ def test_has_no_gpu_package():
     assert_none("CUDA or ROCm packages", FOUND["gpu_packages"])
 
 
-def test_imported_packages_are_the_locked_ones():
-    modules = [*BACKENDS, "torchvision", "keras", *SUBJECT.extensions, "numpy", "ipykernel"]
-    imported = call_once("imports.versions", SUBJECT.cpu_variables, modules=modules)
-    assert_none(
-        "imports from outside", (each["file"] for each in imported.values() if not is_inside(each["file"]))
-    )
-    locked = {
-        name.removesuffix("-cpu").replace("-", "_"): version
-        for name, version in SUBJECT.distributions.items()
-    }
+@pytest.mark.in_new_process("imports.versions", SUBJECT.cpu_variables, modules=MODULES)
+def test_imported_packages_are_the_locked_ones(probe):
+    imported = probe()
+    assert_none("imports from outside", (each["file"] for each in imported.values() if not is_inside(each["file"])))
+    locked = {name.removesuffix("-cpu").replace("-", "_"): version for name, version in SUBJECT.distributions.items()}
     assert_none(
         "other versions",
         (
@@ -67,22 +57,12 @@ def test_imported_packages_are_the_locked_ones():
     )
 
 
-@pytest.fixture(scope="module")
-def imported_in_order(request, pool):
-    """Starts every selected order at once."""
-    selected = [
-        item.callspec.params["order"]
-        for item in request.session.items
-        if request.fixturename in item.fixturenames
-    ]
-    return {
-        order: pool.submit(call_once, "imports.in_order", SUBJECT.cpu_variables, frameworks=order)
-        for order in selected
-    }
+def importing(order):
+    mark = pytest.mark.in_new_process("imports.in_order", SUBJECT.cpu_variables, frameworks=order)
+    return pytest.param(order, marks=mark, id="-".join(order))
 
 
-@pytest.mark.parametrize("order", ORDERS, ids="-".join)
-def test_frameworks_import_in_any_order(order, imported_in_order):
-    squares = imported_in_order[order].result()
+@pytest.mark.parametrize("order", [importing(order) for order in permutations(BACKENDS)])
+def test_frameworks_import_in_any_order(order, probe):
     for framework in order:
-        assert_close(f"a matrix product in {framework}", squares[framework], SQUARE, 0)
+        assert_close(f"a matrix product in {framework}", probe()[framework], SQUARE, 0)

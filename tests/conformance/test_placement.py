@@ -32,9 +32,7 @@ def test_gradients_are_on_the_device(framework, keras_processes):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_keras_training_state_is_on_the_device(backend, keras_processes):
-    assert_on(
-        f"Keras on {backend}", keras_processes[backend]("keras_models.training_state"), device_for(backend)
-    )
+    assert_on(f"Keras on {backend}", keras_processes[backend]("keras_models.training_state"), device_for(backend))
 
 
 def test_to_really_moves(torch_process):
@@ -97,17 +95,14 @@ def test_tf_data_feeds_keras_on_torch(keras_processes):
 @pytest.mark.needs("tensorflow")
 def test_torch_and_tensorflow_share_a_process():
     seen = call_once("sharing.torch_and_tensorflow", device=DEVICE)
-    for framework, result in [
-        *(("torch", each) for each in seen["torch"]),
-        ("tensorflow", seen["tensorflow"]),
-    ]:
+    for framework, result in [*(("torch", each) for each in seen["torch"]), ("tensorflow", seen["tensorflow"])]:
         assert_on(framework, result["device"], device_for(framework))
         assert_close(f"a matrix product in {framework}", result["values"], SQUARE, 0)
     if DEVICE == "cuda":
         assert_at_least("the share of free GPU memory that TensorFlow leaves", 1 - seen["memory_share"], 0.5)
 
 
-def test_device_cpu_is_honoured():
+@pytest.mark.in_new_process("keras_models.chosen_devices", SUBJECT.cpu_variables, frameworks=BACKENDS)
+def test_device_cpu_is_honoured(probe):
     """With the very variables that `accelenv run --device cpu` sets."""
-    seen = call_once("keras_models.chosen_devices", SUBJECT.cpu_variables, frameworks=BACKENDS)
-    assert_on("with --device cpu", seen, "cpu")
+    assert_on("with --device cpu", probe(), "cpu")

@@ -24,13 +24,9 @@ def assert_trained(what, seen, device, tolerance, record_property):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_text_classifier(backend, keras_processes, record_property):
     vectorizes = "tensorflow" in BACKENDS
-    record_property(
-        "input", "TextVectorization" if vectorizes else "token ids, as the target has no TensorFlow"
-    )
+    record_property("input", "TextVectorization" if vectorizes else "token ids, as the target has no TensorFlow")
     seen = keras_processes[backend]("keras_text.train", with_text_vectorization=vectorizes)
-    assert_trained(
-        f"the text classifier on {backend}", seen, device_for(backend), TOLERANCE["text"], record_property
-    )
+    assert_trained(f"the text classifier on {backend}", seen, device_for(backend), TOLERANCE["text"], record_property)
 
 
 @pytest.mark.parametrize("model", ["mlp", "lstm", "resnet"])

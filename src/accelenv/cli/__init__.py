@@ -1,18 +1,11 @@
-"""The command line. Commands import their work late, because `run` must start at once."""
+"""The command line. Commands import their work late, so that each pays only for its own."""
 
 from __future__ import annotations
 
-import errno
-import os
-import sys
-
 import click
 
-from accelenv import __version__, messages
+from accelenv import __version__
 from accelenv.cli import environments, locks, running
-from accelenv.errors import AccelenvError, MachineCannot, OutOfSpace
-
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -36,25 +29,11 @@ for command in (
     accelenv.add_command(command)
 
 
-def main() -> None:
+def dispatch(arguments: list[str]) -> int:
     try:
-        status = accelenv.main(prog_name="accelenv", standalone_mode=False)
+        return int(accelenv.main(arguments, prog_name="accelenv", standalone_mode=False) or 0)
     except click.ClickException as usage:
         usage.show()
-        status = usage.exit_code
-    except (click.Abort, KeyboardInterrupt):
-        status = _INTERRUPTED
-    except BrokenPipeError:
-        os._exit(_BROKEN_PIPE)
-    except (AccelenvError, OSError) as caught:
-        error = caught if isinstance(caught, AccelenvError) else _explained(caught)
-        messages.error(str(error))
-        status = error.exit_status
-    sys.exit(status)
-
-
-def _explained(error: OSError) -> AccelenvError:
-    problem = f"Can't use {error.filename or 'a file'}: {error.strerror or error}."
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return OutOfSpace(problem)
-    return MachineCannot(problem, "Check that path. ACCELENV_HOME sets where accelenv keeps its own files.")
+        return usage.exit_code
+    except click.Abort:
+        raise KeyboardInterrupt from None

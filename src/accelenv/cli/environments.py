@@ -14,9 +14,7 @@ from accelenv.machine.choice import choose_target, lock_for_this_machine
 
 @click.command()
 @target_argument
-@click.option(
-    "--repair", is_flag=True, help="Hash every file, and restore the environment if anything differs."
-)
+@click.option("--repair", is_flag=True, help="Hash every file, and restore the environment if anything differs.")
 def install(target: str, repair: bool) -> None:
     """Install a target's locked environment, and print its path.
 
@@ -45,9 +43,7 @@ def envs(context: click.Context, as_json: bool) -> None:
     if as_json:
         print_json({"home": str(home.root), "environments": [vars(each) for each in found]})
     elif found:
-        rows = [
-            [e.name, e.state, time.strftime("%Y-%m-%d", time.localtime(e.last_used)), e.path] for e in found
-        ]
+        rows = [[e.name, e.state, time.strftime("%Y-%m-%d", time.localtime(e.last_used)), e.path] for e in found]
         print_table([["name", "state", "last used", "path"], *rows])
     else:
         messages.say(f"{home.root} holds no environment")
@@ -64,16 +60,9 @@ def remove(names: tuple[str, ...]) -> None:
 
 @envs.command()
 @click.option(
-    "--unused-for",
-    "days",
-    type=click.FloatRange(0),
-    default=0,
-    metavar="DAYS",
-    help="Spare those used since.",
+    "--unused-for", "days", type=click.FloatRange(0), default=0, metavar="DAYS", help="Spare those used since."
 )
-@click.option(
-    "--cache", is_flag=True, help="Also empty the cache, which holds a link to each of their files."
-)
+@click.option("--cache", is_flag=True, help="Also empty the cache, which holds a link to each of their files.")
 def prune(days: float, cache: bool) -> None:
     """Remove the environments that no current lock names, and unfinished ones."""
     from accelenv.install import housekeeping

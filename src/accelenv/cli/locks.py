@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -51,7 +50,7 @@ def _describe(target: Target) -> dict[str, Any]:
         "device": target.device,
         "backends": target.backends,
         "on_device": target.on_device,
-        "cuda": target.cuda and asdict(target.cuda),
+        "cuda": target.cuda and target.cuda._asdict(),
         "versions": lock.headline_versions if lock else {},
         "unverified": [wheel.name for wheel in lock.pip.wheels if wheel.unverified] if lock else [],
         "installed": lock is not None and Environment.of(lock, Home.from_settings()).receipt() is not None,
@@ -69,15 +68,9 @@ def _nearest_lock(target: Target, platform: str | None) -> Lock:
 
 @click.command()
 @click.argument("names", metavar="[TARGET]...", nargs=-1)
-@click.option(
-    "--check", is_flag=True, help="Change nothing, and exit 1 if a lock is stale. Needs no network."
-)
-@click.option(
-    "--upgrade", is_flag=True, help="Take the newest versions: of the packages named after it, or of all."
-)
-@click.option(
-    "-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Upgrade only this package."
-)
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a lock is stale. Needs no network.")
+@click.option("--upgrade", is_flag=True, help="Take the newest versions: of the packages named after it, or of all.")
+@click.option("-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Upgrade only this package.")
 def lock(names: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str, ...]) -> None:
     """Bring the locks of these targets, or of all, up to date with their environment.yml."""
     from accelenv.locks import update
@@ -101,10 +94,7 @@ def lock(names: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str
 @click.command()
 @click.argument("target")
 @click.option(
-    "--format",
-    "form",
-    required=True,
-    type=click.Choice(["conda-explicit", "requirements", "environment-yml"]),
+    "--format", "form", required=True, type=click.Choice(["conda-explicit", "requirements", "environment-yml"])
 )
 @click.option("--platform", type=click.Choice(list(PLATFORMS)), help="By default, this machine's.")
 def export(target: str, form: str, platform: str | None) -> None:

@@ -2,57 +2,28 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import click
 
 from accelenv import messages
 from accelenv.cli.common import CommandWithPytestTail, CommandWithTail, target_argument
-from accelenv.errors import BadInput
 from accelenv.home import Home
-from accelenv.install.store import Environment
-from accelenv.launch import execute, plan
-from accelenv.launch.device import Device
+from accelenv.launch.run import run as run_natively
 from accelenv.machine import gpus
 from accelenv.machine.choice import choose_target, lock_for_this_machine, require_device
 
-native_option = click.option(
-    "--native", is_flag=True, expose_value=False, help="Use the environment on this machine."
-)
+native_option = click.option("--native", is_flag=True, expose_value=False, help="Use the environment on this machine.")
 
 
 @click.command(cls=CommandWithTail)
 @target_argument
 @native_option
-@click.option(
-    "--device", envvar="ACCELENV_DEVICE", metavar="DEVICE", help="cpu, cuda, cuda:N, xpu, xpu:N or mps."
-)
-@click.option(
-    "--backend", envvar="ACCELENV_BACKEND", metavar="NAME", help="Keras's: torch, tensorflow or jax."
-)
+@click.option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N, xpu, xpu:N or mps.")
+@click.option("--backend", metavar="NAME", help="Keras's: torch, tensorflow or jax.")
 def run(target: str, device: str | None, backend: str | None, tail: list[str]) -> None:
     """Run a command in a target's environment, installing that first if needed."""
-    if not tail:
-        raise BadInput(
-            "There is no command to run.", "Put it after `--`, as in `accelenv run -- python train.py`."
-        )
-    parsed = Device.parse(device) if device else None
-    chosen = choose_target(target, parsed.kind if parsed else None)
-    lock = lock_for_this_machine(chosen)
-    uses_gpu = (parsed.kind if parsed else chosen.device) != "cpu"
-    request = plan.Request(chosen, parsed, backend, gpus.collect() if uses_gpu else gpus.Gpus())
-    plan.validate(request, os.environ)
-    home = Home.from_settings()
-    environment = Environment.of(lock, home)
-    if environment.receipt() is None:
-        from accelenv.install import installer
-
-        installer.install(lock, home)
-    environment.note_use()
-    variables = plan.variables(request, environment, home, os.environ)
-    messages.say(f"running in the native {chosen.name} environment")
-    execute.become(tail, variables)
+    run_natively(tail, target, device, backend)
 
 
 @click.command(cls=CommandWithPytestTail)
@@ -72,9 +43,7 @@ def test(target: str, static: bool, folder: Path | None, tail: list[str]) -> Non
     lock = lock_for_this_machine(chosen)
     facts = gpus.collect()
     if not static:
-        require_device(
-            chosen, facts, f"`accelenv test {chosen.name} --static` checks the packages without one."
-        )
+        require_device(chosen, facts, f"`accelenv test {chosen.name} --static` checks the packages without one.")
 
     from accelenv.conformance import report, runner
     from accelenv.install import installer

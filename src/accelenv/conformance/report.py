@@ -30,9 +30,7 @@ def prepare_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(
-            f"Can't make the report's folder {folder}: {error.strerror}.", "Choose another."
-        ) from None
+        raise BadInput(f"Can't make the report's folder {folder}: {error.strerror}.", "Choose another.") from None
     if not os.access(folder, os.W_OK):
         raise BadInput(f"Can't write the report in {folder}.", "Choose another folder.")
 
@@ -60,9 +58,7 @@ def as_document(result: Result) -> dict[str, Any]:
         "skipped": result.count("skipped"),
         "seconds": result.seconds,
         "versions": result.lock.headline_versions,
-        "declared_devices": {
-            name: target.device if name in target.on_device else "cpu" for name in target.backends
-        },
+        "declared_devices": {name: target.device if name in target.on_device else "cpu" for name in target.backends},
         "checks": [asdict(check) for check in result.checks],
     }
 
@@ -75,28 +71,19 @@ def _markdown(report: dict[str, Any]) -> str:
         f"- Checks: {report['passed']} passed, {report['failed']} failed, {report['skipped']} not run"
         + ("" if report["complete"] else " (only a part of the suite)"),
         "- Versions: " + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
-        "- The target declares: "
-        + ", ".join(f"{name} on {on}" for name, on in report["declared_devices"].items()),
+        "- The target declares: " + ", ".join(f"{name} on {on}" for name, on in report["declared_devices"].items()),
         f"- Lock `{report['lock'][:12]}`, {report['date']}, {report['seconds']} s",
         "",
         "| Check | Outcome | Notes |",
         "| --- | --- | --- |",
     ]
     for check in report["checks"]:
-        notes = [
-            check["message"].partition("\n")[0],
-            *(f"{name}: {value}" for name, value in check["notes"].items()),
-        ]
+        notes = [check["message"].partition("\n")[0], *(f"{name}: {value}" for name, value in check["notes"].items())]
         outcome = {"skipped": "not run", "failed": "**failed**"}.get(check["outcome"], check["outcome"])
         lines.append(f"| {_escaped(check['id'])} | {outcome} | {_escaped('; '.join(filter(None, notes)))} |")
     for check in report["checks"]:
         if check["outcome"] == "failed":
-            lines += [
-                "",
-                f"## {_escaped(check['id'])}",
-                "",
-                *(f"    {line}" for line in check["message"].splitlines()),
-            ]
+            lines += ["", f"## {_escaped(check['id'])}", "", *(f"    {line}" for line in check["message"].splitlines())]
     return _NOT_IN_XML.sub("?", "\n".join(lines)) + "\n"
 
 
@@ -106,16 +93,9 @@ def _escaped(text: str) -> str:
 
 def _junit(report: dict[str, Any]) -> str:
     root = ElementTree.Element("testsuites")
-    totals = {
-        "tests": len(report["checks"]),
-        "failures": report["failed"],
-        "errors": 0,
-        "skipped": report["skipped"],
-    }
+    totals = {"tests": len(report["checks"]), "failures": report["failed"], "errors": 0, "skipped": report["skipped"]}
     attributes = {"name": f"accelenv {report['target']}", "time": report["seconds"], **totals}
-    suite = ElementTree.SubElement(
-        root, "testsuite", {name: str(value) for name, value in attributes.items()}
-    )
+    suite = ElementTree.SubElement(root, "testsuite", {name: str(value) for name, value in attributes.items()})
     properties = ElementTree.SubElement(suite, "properties")
     for name in ("target", "platform", "evidence", "lock"):
         ElementTree.SubElement(properties, "property", name=name, value=report[name])

@@ -48,9 +48,7 @@ class Result:
 
     @property
     def summary(self) -> str:
-        counts = (
-            f"{self.count('passed')} passed, {self.count('failed')} failed, {self.count('skipped')} skipped"
-        )
+        counts = f"{self.count('passed')} passed, {self.count('failed')} failed, {self.count('skipped')} skipped"
         part = "" if self.complete else ", from a part of the suite"
         return f"evidence: {self.evidence}{part}\n{self.lock.variant.target.name}: {counts}"
 
@@ -65,6 +63,4 @@ class Result:
                 else "Each is explained above.",
             )
         if not self.ok:
-            raise CheckFailed(
-                "No check ran, and that is no pass.", "Select more with the arguments after `--`."
-            )
+            raise CheckFailed("No check ran, and that is no pass.", "Select more with the arguments after `--`.")

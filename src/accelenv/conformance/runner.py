@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from accelenv import progress, resources
@@ -38,13 +37,7 @@ _PYTEST_USAGE_ERROR = 4
 
 
 def run_suite(
-    lock: Lock,
-    environment: Environment,
-    home: Home,
-    gpus: Gpus,
-    *,
-    static: bool,
-    pytest_arguments: Sequence[str] = (),
+    lock: Lock, environment: Environment, home: Home, gpus: Gpus, *, static: bool, pytest_arguments: Sequence[str] = ()
 ) -> Result:
     started = time.monotonic()
     with home.scratch("test") as scratch:
@@ -60,21 +53,22 @@ def run_suite(
             "PYTHONPATH": str(scratch / "guest"),
             "TMPDIR": str(scratch),
         }
+        # The models are tiny, and several processes share the cores.
+        environ |= {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
         request = plan.Request(lock.variant.target, gpus=gpus)
         variables = plan.variables(request, environment, home, environ)
-        on_cpu = plan.variables(replace(request, device=Device("cpu")), environment, home, environ)
+        on_cpu = plan.variables(request._replace(device=Device("cpu")), environment, home, environ)
         with progress.step("inspecting the environment's files"):
             described = subject.describe(lock, environment.prefix, variables, on_cpu)
         results = scratch / "results.jsonl"
         results.touch()
-        (scratch / "subject.json").write_text(
-            json.dumps({**described, "static": static, "results": str(results)})
-        )
+        (scratch / "subject.json").write_text(json.dumps({**described, "static": static, "results": str(results)}))
         status = _run_pytest(environment, scratch / "suite", variables, pytest_arguments)
         events = [json.loads(line) for line in results.read_text().splitlines()]
     if status == _PYTEST_USAGE_ERROR and pytest_arguments:
         raise BadInput("pytest refused the arguments after `--`, for the reason above.", "Correct them.")
     checks = [Check(**event) for event in events if "id" in event]
+    checks.sort(key=lambda check: (check.uses_device, check.id.partition("::")[0]))  # causes before effects
     selected = sum(event.get("selected", 0) for event in events)
     if status not in (0, 1, 5) or (status == 1 and not any(check.outcome == "failed" for check in checks)):
         checks.append(Check("pytest", "failed", f"pytest itself ended with status {status}"))
@@ -86,14 +80,11 @@ def run_suite(
 def _narrows_collection(arguments: Sequence[str]) -> bool:
     """pytest tells of what `-k` and `-m` deselect, but not of files that it never collects."""
     return any(
-        ".py" in argument or argument.startswith(("--ignore", "-o", "--override-ini", "-c"))
-        for argument in arguments
+        ".py" in argument or argument.startswith(("--ignore", "-o", "--override-ini", "-c")) for argument in arguments
     )
 
 
-def _run_pytest(
-    environment: Environment, suite: Path, variables: dict[str, str], arguments: Sequence[str]
-) -> int:
+def _run_pytest(environment: Environment, suite: Path, variables: dict[str, str], arguments: Sequence[str]) -> int:
     command = [str(environment.python), "-m", "pytest", *arguments]
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Its output is progress. The result, on stdout, is the summary.

@@ -10,9 +10,7 @@ from accelenv.inspection import files, gpu_libraries, packages, versions
 from accelenv.locks.lock import Lock
 
 
-def describe(
-    lock: Lock, prefix: Path, variables: dict[str, str], cpu_variables: dict[str, str]
-) -> dict[str, Any]:
+def describe(lock: Lock, prefix: Path, variables: dict[str, str], cpu_variables: dict[str, str]) -> dict[str, Any]:
     """`variables` are those of a plain `run`, and `cpu_variables` those of `run --device cpu`."""
     target = lock.variant.target
     return {
@@ -21,7 +19,7 @@ def describe(
         "backends": target.backends,
         "on_device": target.on_device,
         "extensions": target.extensions,
-        "cuda": target.cuda and asdict(target.cuda),
+        "cuda": target.cuda and target.cuda._asdict(),
         "prefix": str(prefix),
         "versions": lock.headline_versions,
         "distributions": lock.distributions,
@@ -48,10 +46,7 @@ def _inspect(lock: Lock, prefix: Path, library_path: str) -> dict[str, Any]:
         "cuda_majors": versions.cuda_majors(installed),
         "gpu_library_pattern": gpu_libraries.GPU_LIBRARY.pattern,
         "gpu_libraries": {
-            name: [
-                asdict(each)
-                for each in gpu_libraries.of_framework(name, target.device, site, prefix, folders)
-            ]
+            name: [asdict(each) for each in gpu_libraries.of_framework(name, target.device, site, prefix, folders)]
             for name in target.on_device
             if target.device in ("cuda", "xpu")
         },

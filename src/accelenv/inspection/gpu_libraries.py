@@ -28,18 +28,7 @@ _CUDNN = ["cudnn"] + [
     f"cudnn_{part}"
     for part in ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 ]
-_XLA = [
-    "cudart",
-    "cublas",
-    "cublasLt",
-    "cufft",
-    "cusolver",
-    "cusparse",
-    "cupti",
-    "nccl",
-    "nvJitLink",
-    "nvrtc",
-]
+_XLA = ["cudart", "cublas", "cublasLt", "cufft", "cusolver", "cusparse", "cupti", "nccl", "nvJitLink", "nvrtc"]
 _OPENED_ON_CUDA = {
     "torch": [*_CUDNN, "nvrtc", "nvrtc-builtins", "cusolver"],
     "tensorflow": [*_CUDNN, *_XLA, "curand"],
@@ -62,9 +51,7 @@ class _Dynamic:
     runpath: list[str]
 
 
-def of_framework(
-    framework: str, device: str, site: Path, prefix: Path, search_path: list[str]
-) -> list[Library]:
+def of_framework(framework: str, device: str, site: Path, prefix: Path, search_path: list[str]) -> list[Library]:
     """`search_path` is LD_LIBRARY_PATH as the framework will see it."""
     found: dict[str, Library] = {}
 

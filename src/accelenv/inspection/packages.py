@@ -33,18 +33,14 @@ class Package:
 
 def site_packages(prefix: Path) -> Path:
     # conda adds lib/python3.1 as a link to lib/python3.12.
-    found = [
-        path for path in sorted(prefix.glob("lib/python3*/site-packages")) if not path.parent.is_symlink()
-    ]
+    found = [path for path in sorted(prefix.glob("lib/python3*/site-packages")) if not path.parent.is_symlink()]
     return found[0] if found else prefix / "lib/python3/site-packages"
 
 
 def installed(prefix: Path) -> list[Package]:
     """A package whose own record can't be read is left out, so it shows as missing."""
     conda = list(filter(None, map(_conda_package, sorted(prefix.glob("conda-meta/*.json")))))
-    from_conda = {
-        os.path.dirname(file.path) for package in conda for file in package.files if "-info/" in file.path
-    }
+    from_conda = {os.path.dirname(file.path) for package in conda for file in package.files if "-info/" in file.path}
     folders = sorted(site_packages(prefix).glob("*.dist-info"))
     wheels = (_wheel(path, prefix) for path in folders if str(path.relative_to(prefix)) not in from_conda)
     return conda + list(filter(None, wheels))
@@ -60,9 +56,7 @@ def _conda_package(path: Path) -> Package | None:
             size = None if is_link or "prefix_placeholder" in entry else entry.get("size_in_bytes")
             # When two packages collide, rattler sets one's file aside and notes where it belonged.
             files.append(OwnedFile(entry.get("original_path") or entry["_path"], sha256, size))
-        return Package(
-            "conda", record["name"], record["version"], files, record["build"], record.get("sha256", "")
-        )
+        return Package("conda", record["name"], record["version"], files, record["build"], record.get("sha256", ""))
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -15,9 +15,7 @@ _GPU_PACKAGE = re.compile(
 )
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?(1\d)(?:-|$)")
 # From CUDA 13 on, these wheels have no suffix, and their own version is the toolkit's.
-_VERSIONED_AS_TOOLKIT = re.compile(
-    r"nvidia-(cuda-\w+|cublas|nvjitlink|nvvm|nvtx)|cuda-(toolkit|bindings|version)"
-)
+_VERSIONED_AS_TOOLKIT = re.compile(r"nvidia-(cuda-\w+|cublas|nvjitlink|nvvm|nvtx)|cuda-(toolkit|bindings|version)")
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,7 @@ def differences(lock: Lock, packages: list[Package]) -> list[Difference]:
 
 
 def gpu_packages(packages: list[Package]) -> list[str]:
-    return [
-        each.name for each in packages if _GPU_PACKAGE.match(each.name) or re.search("cuda|rocm", each.build)
-    ]
+    return [each.name for each in packages if _GPU_PACKAGE.match(each.name) or re.search("cuda|rocm", each.build)]
 
 
 def cuda_majors(packages: list[Package]) -> dict[str, list[str]]:

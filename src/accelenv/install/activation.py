@@ -8,9 +8,7 @@ import subprocess
 from accelenv.install.store import Environment
 
 _PRINT_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
-_SOURCE_THEN_RUN = (
-    'python=$1 code=$2; shift 2; for script; do . "$script" >&2; done; exec "$python" -IS -c "$code"'
-)
+_SOURCE_THEN_RUN = 'python=$1 code=$2; shift 2; for script; do . "$script" >&2; done; exec "$python" -IS -c "$code"'
 
 
 def variables(environment: Environment) -> dict[str, str]:

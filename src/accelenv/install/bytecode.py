@@ -56,6 +56,4 @@ def _uncompiled(prefix: Path) -> Iterator[str]:
             cache = os.listdir(f"{folder}/__pycache__") if "__pycache__" in subfolders else []
             compiled = {name.partition(".")[0] for name in cache}
             subfolders[:] = set(subfolders) - _NEVER_IMPORTED
-            yield from (
-                f"{folder}/{name}" for name in names if name.endswith(".py") and name[:-3] not in compiled
-            )
+            yield from (f"{folder}/{name}" for name in names if name.endswith(".py") and name[:-3] not in compiled)

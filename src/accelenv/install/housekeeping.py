@@ -66,9 +66,7 @@ def prune(home: Home, unused_days: float, cache: bool) -> list[str]:
     with lease.hold(home):
         chosen = []
         for each in listings(home):
-            if each.state == "current" or (
-                each.state == "old" and time.time() - each.last_used < unused_days * _DAY
-            ):
+            if each.state == "current" or (each.state == "old" and time.time() - each.last_used < unused_days * _DAY):
                 continue
             if pid := _process_using(each.path):
                 messages.say(f"keeping {each.name}: process {pid} is running in it")
@@ -87,11 +85,7 @@ def _delete(chosen: list[Listing]) -> list[str]:
 
 
 def _empty_cache(home: Home) -> list[str]:
-    folders = [
-        home.conda_cache,
-        home.wheel_cache,
-        *(home.cache / name for name in ("repodata", "rattler", "kernels")),
-    ]
+    folders = [home.conda_cache, home.wheel_cache, *(home.cache / name for name in ("repodata", "rattler", "kernels"))]
     abandoned = [path for path in home.temporary.glob("test-*") if time.time() - path.stat().st_mtime > _DAY]
     present = [folder for folder in folders + abandoned if folder.exists()]
     for folder in present:

@@ -38,9 +38,7 @@ def install(lock: Lock, home: Home, scrutiny: Scrutiny = "receipt") -> Environme
             return environment
         if environment.receipt():
             faulty = _faulty_packages(lock, environment, scrutiny)
-            messages.say(
-                f"repairing {environment.name}: files of {messages.some_of(faulty)} are missing or changed"
-            )
+            messages.say(f"repairing {environment.name}: files of {messages.some_of(faulty)} are missing or changed")
         else:
             environment.delete()
         preflight.require_room(lock, home, held.scratch)
@@ -90,9 +88,7 @@ def _link_packages(
     return _faulty_packages(lock, environment, check)
 
 
-def _build(
-    lock: Lock, spec: Spec, environment: Environment, held: Lease, sources: Sources, check: Scrutiny
-) -> None:
+def _build(lock: Lock, spec: Spec, environment: Environment, held: Lease, sources: Sources, check: Scrutiny) -> None:
     conda, uv = Conda(held, sources), Uv(held, sources)
     # Neither tool checks its cache, and whatever purged an environment has been there too.
     suspects = [cache for cache in (held.home.conda_cache, held.home.wheel_cache) if cache.exists()]

@@ -35,8 +35,7 @@ def require_floor(lock: Lock, system: System) -> None:
     found = f"has {system.version}" if system.version else "has another C library"
     remedy = "Update macOS." if platform.is_mac else "Use a newer system, or a container based on one."
     raise MachineCannot(
-        f"{lock.variant} needs {platform.floor_of} {platform.floor} or later, and this machine {found}.",
-        remedy,
+        f"{lock.variant} needs {platform.floor_of} {platform.floor} or later, and this machine {found}.", remedy
     )
 
 
@@ -45,9 +44,7 @@ def require_room(lock: Lock, home: Home, scratch: Path) -> None:
     disk = os.statvfs(home.root)
     name = lock.variant.target.name
     if (free := disk.f_bavail * disk.f_frsize) < needed.bytes:
-        raise OutOfSpace(
-            f"{name} needs {messages.size(needed.bytes)}, and {home.root} has {messages.size(free)} free."
-        )
+        raise OutOfSpace(f"{name} needs {messages.size(needed.bytes)}, and {home.root} has {messages.size(free)} free.")
     if disk.f_files and disk.f_favail < needed.files:  # btrfs has no fixed number, and reports 0
         raise OutOfSpace(f"{name} needs {needed.files:,} inodes, and {home.root} has {disk.f_favail:,} free.")
 

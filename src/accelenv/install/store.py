@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.home import Home
 from accelenv.locks.lock import Lock
@@ -16,8 +16,7 @@ RECEIPT_FORMAT = 1
 RECEIPT = "accelenv.json"
 
 
-@dataclass(frozen=True)
-class Receipt:
+class Receipt(NamedTuple):
     target: str
     platform: str
     lock: str
@@ -26,11 +25,10 @@ class Receipt:
     variables: dict[str, str]  # what the conda packages' activation scripts set
 
     def dumps(self) -> str:
-        return json.dumps({"format": RECEIPT_FORMAT, **vars(self)}, indent=2) + "\n"
+        return json.dumps({"format": RECEIPT_FORMAT, **self._asdict()}, indent=2) + "\n"
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(NamedTuple):
     prefix: Path
 
     @classmethod
@@ -73,6 +71,4 @@ class Environment:
 
 def all_environments(home: Home) -> list[Environment]:
     # By the form of the name: ACCELENV_HOME could be a folder whose envs/ also holds other things.
-    return [
-        Environment(path) for path in sorted(home.environments.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()
-    ]
+    return [Environment(path) for path in sorted(home.environments.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()]

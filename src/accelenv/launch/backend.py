@@ -6,8 +6,8 @@ import contextlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.errors import BadInput
 from accelenv.home import Home
@@ -17,8 +17,7 @@ from accelenv.textfiles import read_text, write_files
 DEFAULT = "torch"
 
 
-@dataclass(frozen=True)
-class Backend:
+class Backend(NamedTuple):
     name: str
     origin: str
     variables: dict[str, str]
@@ -27,8 +26,7 @@ class Backend:
 def require_installed(name: str, target: Target) -> None:
     if name not in target.backends:
         raise BadInput(
-            f"The {target.name} target has no Keras backend {name!r}.",
-            f"It has {', '.join(target.backends)}.",
+            f"The {target.name} target has no Keras backend {name!r}.", f"It has {', '.join(target.backends)}."
         )
 
 
@@ -64,8 +62,6 @@ def _keras_folder(home: Home, environ: Mapping[str, str]) -> Path:
 def _saved_backend(settings: Path) -> tuple[str, bool]:
     """The backend, and whether Keras sees it too: it silently ignores a file with a byte order mark."""
     try:
-        return str(json.loads(read_text(settings))["backend"]), settings.read_bytes().lstrip().startswith(
-            b"{"
-        )
+        return str(json.loads(read_text(settings))["backend"]), settings.read_bytes().lstrip().startswith(b"{")
     except (BadInput, ValueError, KeyError, TypeError):
         return "", False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accelenv.errors import BadInput, MachineCannot
 from accelenv.machine.fit import visible_cuda_devices
@@ -12,10 +12,9 @@ from accelenv.machine.gpus import Gpus
 from accelenv.targets import Target
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     kind: str
-    index: int | None = None
+    number: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Device:
@@ -46,22 +45,22 @@ def variables(device: Device, target: Target, gpus: Gpus, environ: Mapping[str, 
         chosen["CUDA_VISIBLE_DEVICES"] = ""
         if target.device == "xpu":
             chosen["ONEAPI_DEVICE_SELECTOR"] = "*:cpu"
-    elif device.index is not None and device.kind == "cuda":
+    elif device.number is not None and device.kind == "cuda":
         chosen["CUDA_VISIBLE_DEVICES"] = _pick(device, visible_cuda_devices(gpus))
         if "CUDA_VISIBLE_DEVICES" not in environ and "CUDA_DEVICE_ORDER" not in environ:
             chosen["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the numbering of nvidia-smi
-    elif device.index is not None:
+    elif device.number is not None:
         granted = environ.get("ZE_AFFINITY_MASK")
-        chosen["ZE_AFFINITY_MASK"] = _pick(device, granted.split(",")) if granted else str(device.index)
+        chosen["ZE_AFFINITY_MASK"] = _pick(device, granted.split(",")) if granted else str(device.number)
     return chosen
 
 
 def _pick(device: Device, granted: list[str]) -> str:
     """The number counts within what a scheduler granted, so that it never reaches another job's GPU."""
-    assert device.index is not None
-    if device.index >= len(granted):
+    assert device.number is not None
+    if device.number >= len(granted):
         raise MachineCannot(
-            f"There is no {device.kind}:{device.index}: this process may use {len(granted)} GPU(s), numbered from 0.",
+            f"There is no {device.kind}:{device.number}: this process may use {len(granted)} GPU(s), numbered from 0.",
             "Take a lower number, or ask the scheduler for more GPUs.",
         )
-    return granted[device.index].strip()
+    return granted[device.number].strip()

@@ -16,14 +16,9 @@ def become(command: list[str], variables: dict[str, str]) -> NoReturn:
     try:
         os.execvpe(command[0], command, variables)
     except (FileNotFoundError, ValueError):
-        hint = (
-            f"`python {command[0]}` runs a script." if command[0].endswith(".py") else "Check its spelling."
-        )
-        raise CommandNotFound(
-            f"There is no command {command[0]!r} in the environment or on PATH.", hint
-        ) from None
+        hint = f"`python {command[0]}` runs a script." if command[0].endswith(".py") else "Check its spelling."
+        raise CommandNotFound(f"There is no command {command[0]!r} in the environment or on PATH.", hint) from None
     except OSError as error:
         raise CommandNotExecutable(
-            f"Can't run {command[0]!r}: {error.strerror}.",
-            "Put its interpreter first, as in `python train.py`.",
+            f"Can't run {command[0]!r}: {error.strerror}.", "Put its interpreter first, as in `python train.py`."
         ) from None

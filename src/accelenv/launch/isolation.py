@@ -16,18 +16,14 @@ def isolated(prefix: Path, site: Path, target: Target, environ: Mapping[str, str
     variables = {name: value for name, value in environ.items() if name not in _OTHER_PYTHONS}
     variables |= {"CONDA_PREFIX": str(prefix), "PYTHONNOUSERSITE": "1"}
     # The user's own source folders stay. Another Python's packages, as `module load` adds them, go.
-    own = [
-        entry for entry in _entries(environ, "PYTHONPATH") if not _PACKAGE_FOLDERS & set(Path(entry).parts)
-    ]
+    own = [entry for entry in _entries(environ, "PYTHONPATH") if not _PACKAGE_FOLDERS & set(Path(entry).parts)]
     set_path(variables, "PYTHONPATH", own)
 
     programs = [str(prefix / "bin")]
     if toolkit := cuda_toolkit(site):
         programs.append(str(toolkit / "bin"))  # XLA takes the first ptxas on PATH
         if "xla_gpu_cuda_data_dir" not in environ.get("XLA_FLAGS", ""):
-            variables["XLA_FLAGS"] = (
-                f'--xla_gpu_cuda_data_dir="{toolkit}" {environ.get("XLA_FLAGS", "")}'.strip()
-            )
+            variables["XLA_FLAGS"] = f'--xla_gpu_cuda_data_dir="{toolkit}" {environ.get("XLA_FLAGS", "")}'.strip()
     set_path(variables, "PATH", programs + (_entries(environ, "PATH") or os.defpath.split(":")))
 
     # The system's folders stay, behind ours: they hold the driver, MPI and whatever else the user needs.
@@ -39,9 +35,7 @@ def isolated(prefix: Path, site: Path, target: Target, environ: Mapping[str, str
 
 def cuda_toolkit(site: Path) -> Path | None:
     """The folder with bin/ptxas and nvvm/libdevice: nvidia/cuda_nvcc in CUDA 12, nvidia/cu13 in 13."""
-    return next(
-        (path for name in ("cuda_nvcc", "cu[0-9][0-9]") for path in site.glob(f"nvidia/{name}")), None
-    )
+    return next((path for name in ("cuda_nvcc", "cu[0-9][0-9]") for path in site.glob(f"nvidia/{name}")), None)
 
 
 def set_path(variables: dict[str, str], name: str, entries: list[str]) -> None:
@@ -59,9 +53,7 @@ def _library_folders(prefix: Path, site: Path, target: Target, system: list[str]
     # These also hold general libraries that other programs would pick up, so they come only when needed.
     if _holds(system, ("libtorch", "libc10")):
         folders.append(site / "torch/lib")
-    if target.device == "xpu" and _holds(
-        system, ("libsycl", "libur_", "libmkl_", "libccl", "libumf", "libpti")
-    ):
+    if target.device == "xpu" and _holds(system, ("libsycl", "libur_", "libmkl_", "libccl", "libumf", "libpti")):
         folders.append(prefix / "lib")
     return [str(folder) for folder in folders]
 

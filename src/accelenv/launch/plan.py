@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from accelenv import messages, resources
 from accelenv.errors import BadInput
@@ -19,12 +19,11 @@ from accelenv.machine.gpus import Gpus
 from accelenv.targets import Target
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     target: Target
     device: Device | None = None
     backend: str | None = None
-    gpus: Gpus = field(default_factory=Gpus)
+    gpus: Gpus = Gpus()
 
     @property
     def device_kind(self) -> str:
@@ -53,9 +52,7 @@ def validate(request: Request, environ: Mapping[str, str]) -> None:
         devices.variables(device, target, request.gpus, environ)
 
 
-def variables(
-    request: Request, environment: Environment, home: Home, environ: Mapping[str, str]
-) -> dict[str, str]:
+def variables(request: Request, environment: Environment, home: Home, environ: Mapping[str, str]) -> dict[str, str]:
     target = request.target
     receipt = environment.receipt()
     assert receipt is not None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelenv.errors import BadInput
 from accelenv.targets import require_format
@@ -21,8 +21,7 @@ _PLAIN_NAME = re.compile(r"\w[\w.+!-]*", re.ASCII)
 _CHANNEL = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 
-@dataclass(frozen=True)
-class CondaPackage:
+class CondaPackage(NamedTuple):
     name: str
     version: str
     build: str
@@ -34,19 +33,18 @@ class CondaPackage:
     size: int
     disk_bytes: int
     disk_files: int
+    provides: dict[str, str]  # Python distributions, with their versions
     noarch: str = ""
     license: str = ""
-    depends: list[str] = field(default_factory=list)
-    constrains: list[str] = field(default_factory=list)
-    provides: dict[str, str] = field(default_factory=dict)  # Python distributions, with their versions
+    depends: Sequence[str] = ()
+    constrains: Sequence[str] = ()
 
     @property
     def stem(self) -> str:
         return f"{self.name}-{self.version}-{self.build}"
 
 
-@dataclass(frozen=True)
-class CondaLock:
+class CondaLock(NamedTuple):
     platform: str
     spec_digest: str
     packages: list[CondaPackage]
@@ -63,7 +61,7 @@ class CondaLock:
 def dumps(lock: CondaLock) -> str:
     head = {"format": FORMAT, "platform": lock.platform, "spec": lock.spec_digest}
     rows = [
-        json.dumps({key: value for key, value in vars(package).items() if value not in ("", [], {})})
+        json.dumps({key: value for key, value in package._asdict().items() if value or value == 0})
         for package in sorted(lock.packages, key=lambda package: package.name)
     ]
     return json.dumps(head)[:-1] + ', "packages": [\n' + ",\n".join(rows) + "\n]}\n"
@@ -84,7 +82,7 @@ def load(path: Path) -> CondaLock:
 
 
 def _package(row: Any) -> CondaPackage:
-    package = CondaPackage(**row)
+    package = CondaPackage(**{"provides": {}, **row})
     if not SHA256.fullmatch(package.sha256):
         raise ValueError(f"the sha256 of {package.name} is not 64 hexadecimal digits")
     names = package.name, package.version, package.build, package.subdir, package.file

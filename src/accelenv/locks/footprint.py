@@ -41,9 +41,7 @@ class WheelMeter:
         """The wheel's own size, then its footprint."""
         try:
             with self._open(url) as file, zipfile.ZipFile(file) as archive:
-                files = [
-                    (entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()
-                ]
+                files = [(entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()]
                 return file.seek(0, io.SEEK_END), *of_files(files)
         except (OSError, KeyError, ValueError, zipfile.BadZipFile):
             # The index wants a login or serves no ranges. Large wheels unpack to 1.5 to 4 times their size.

@@ -30,7 +30,6 @@ def require_fresh(lock: Lock) -> Spec:
     spec = specs.load(lock.variant)
     if changes := spec_changes(lock, spec):
         raise CheckFailed(
-            f"The lock of {lock.variant} is stale: {changes[0]}.",
-            f"Run `accelenv lock {lock.variant.target.name}`.",
+            f"The lock of {lock.variant} is stale: {changes[0]}.", f"Run `accelenv lock {lock.variant.target.name}`."
         )
     return spec

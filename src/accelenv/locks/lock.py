@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.errors import CheckFailed
 from accelenv.locks import conda_lock, wheel_lock
@@ -17,8 +17,7 @@ from accelenv.targets import Target
 HEADLINE_PACKAGES = ("torch", "torchvision", "tensorflow", "jax", "keras", "intel-extension-for-pytorch")
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """A target on one of its platforms, and where its files are."""
 
     target: Target
@@ -48,8 +47,7 @@ def variants(target: Target) -> list[Variant]:
     return [Variant(target, PLATFORMS[name]) for name in target.platforms]
 
 
-@dataclass(frozen=True)
-class Lock:
+class Lock(NamedTuple):
     variant: Variant
     conda: CondaLock
     pip: WheelLock
@@ -59,9 +57,7 @@ class Lock:
         for path in (variant.conda_lock_path, variant.wheel_lock_path):
             if not path.exists():
                 raise CheckFailed(f"{path} is missing.", f"Run `accelenv lock {variant.target.name}`.")
-        return cls(
-            variant, conda_lock.load(variant.conda_lock_path), wheel_lock.load(variant.wheel_lock_path)
-        )
+        return cls(variant, conda_lock.load(variant.conda_lock_path), wheel_lock.load(variant.wheel_lock_path))
 
     @property
     def digest(self) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -43,20 +42,16 @@ def solve(uv: Uv, spec: Spec, conda: CondaLock, kept: list[Wheel], known: list[W
     reported_hashes = {wheel.pin: wheel.sha256 for wheel in known if wheel.unverified}
     for wheel in wheels:
         if reported_hashes.get(wheel.pin, wheel.sha256) != wheel.sha256:
-            messages.warn(
-                f"The index's sha256 for {wheel.pin} is not the reported one. The lock has the index's."
-            )
+            messages.warn(f"The index's sha256 for {wheel.pin} is not the reported one. The lock has the index's.")
     return wheels
 
 
 def _usable_without_vendor_index(spec: Spec, known: list[Wheel]) -> list[Reported]:
-    if any(wheel.index and not wheel.unverified for wheel in known):
+    if any(wheel.vendor and not wheel.unverified for wheel in known):
         return []  # never trade a resolved wheel for hearsay
     reported = stand_ins.reported_wheels(spec.variant)
     wanted = {canonical_name(requirement.name): requirement.specifier for requirement in spec.pip}
-    fits = all(
-        each.wheel.name in wanted and each.wheel.version in wanted[each.wheel.name] for each in reported
-    )
+    fits = all(each.wheel.name in wanted and each.wheel.version in wanted[each.wheel.name] for each in reported)
     return reported if fits else []
 
 
@@ -66,10 +61,8 @@ def _solve(
     folder = Path(tempfile.mkdtemp(dir=uv.lease.scratch))
     stood_in = {name: stand_ins.write(folder, name, version) for name, version in conda.provided.items()}
     for each in reported:
-        stood_in[each.wheel.name] = stand_ins.write(
-            folder, each.wheel.name, each.wheel.version, each.requires
-        )
-    vendor = spec.variant.target.index
+        stood_in[each.wheel.name] = stand_ins.write(folder, each.wheel.name, each.wheel.version, each.requires)
+    vendor = spec.variant.target.vendor
     vendor_names = set(vendor.packages) - set(stood_in) if vendor else set()
     resolved = uv.resolve(
         spec,
@@ -89,26 +82,22 @@ def _solve(
         file = _best_file(package, ranks, kept_hashes)
         sha256 = file.get("hashes", {}).get("sha256")
         if not sha256:
-            raise BadInput(
-                f"The index gives no sha256 for {_file_name(file)}.", "Lock through one that does."
-            )
+            raise BadInput(f"The index gives no sha256 for {_file_name(file)}.", "Lock through one that does.")
         index = vendor.name if vendor and package["name"] in vendor_names else ""
         if sha256 in measured:
-            return replace(measured[sha256], index=index)
+            return measured[sha256]._replace(vendor=index)
         url = file.get("url") or Path(file["path"]).absolute().as_uri()
         sizes = meter.measure(url, file.get("size", 0))
-        return Wheel(package["name"], package["version"], sha256, _file_name(file), *sizes, index=index)
+        return Wheel(package["name"], package["version"], sha256, _file_name(file), *sizes, vendor=index)
 
     with ThreadPoolExecutor(4) as pool:
-        wheels = list(
-            pool.map(describe, (package for package in resolved if package["name"] not in stood_in))
-        )
+        wheels = list(pool.map(describe, (package for package in resolved if package["name"] not in stood_in)))
     return wheels + [each.wheel for each in reported]
 
 
 def _exactly(requirement: Requirement, spec: Spec) -> str:
     """`torch==2.10.0` also admits `2.10.0+cu126` from an extra index, which other users can't install."""
-    vendor = spec.variant.target.index
+    vendor = spec.variant.target.vendor
     if vendor and canonical_name(requirement.name) in vendor.packages:
         return str(requirement)
     match list(requirement.specifier):
@@ -122,7 +111,7 @@ def _file_name(file: dict[str, Any]) -> str:
 
 
 def _best_file(package: dict[str, Any], ranks: dict[tags.Tag, int], kept: dict[str, str]) -> dict[str, Any]:
-    candidates = []
+    candidates: list[tuple[Any, dict[str, Any]]] = []
     for file in package.get("wheels", []):
         _, _, build, file_tags = parse_wheel_filename(_file_name(file))
         if fitting := [ranks[tag] for tag in file_tags if tag in ranks]:
@@ -152,7 +141,7 @@ def _platform_tags(platform: Platform) -> Sequence[str]:
     if platform.is_mac:
         return list(tags.mac_platforms((major, minor), platform.processor))
     old_names = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-    names = []
+    names: list[str] = []
     for glibc in range(minor, 4, -1):
         names += filter(None, (f"manylinux_2_{glibc}", old_names.get(glibc)))
     return [f"{name}_{platform.processor}" for name in (*names, "linux")]

@@ -28,7 +28,7 @@ class Spec:
 
     @property
     def vendor_address(self) -> str:
-        index = self.variant.target.index
+        index = self.variant.target.vendor
         return (index and os.environ.get(index.variable)) or self.default_vendor_address
 
     @property
@@ -37,7 +37,7 @@ class Spec:
 
     @property
     def pip_digest(self) -> str:
-        index = self.variant.target.index
+        index = self.variant.target.vendor
         requirements = sorted(
             (canonical_name(each.name), sorted(each.extras), str(each.specifier), str(each.marker or ""))
             for each in self.pip
@@ -69,9 +69,9 @@ def load(variant: Variant) -> Spec:
         raise BadInput(f"{path} names no channel.", "Add `channels: [conda-forge]`.")
     if not any(MatchSpec(text).name.normalized == "python" for text in spec.conda):
         raise BadInput(f"{path} doesn't ask for Python.", "Add `python=3.12` to its dependencies.")
-    if variant.target.index and not spec.default_vendor_address:
+    if variant.target.vendor and not spec.default_vendor_address:
         raise BadInput(
-            f"{path} gives no address for the index {variant.target.index.name}.",
+            f"{path} gives no address for the index {variant.target.vendor.name}.",
             "Add `--extra-index-url ADDRESS` to its pip list.",
         )
     return spec
@@ -83,7 +83,7 @@ def _parse(variant: Variant, document: dict[str, Any]) -> Spec:
         if isinstance(entry, dict) and list(entry) == ["pip"]:
             for line in _strings(entry, "pip"):
                 option = re.fullmatch(r"--extra-index-url[\s=]+(\S+)", line)
-                if option and variant.target.index and not address:
+                if option and variant.target.vendor and not address:
                     address = option[1]
                 else:
                     pip.append(_requirement(line))
@@ -124,9 +124,7 @@ def _match_spec(entry: object) -> str:
 
 
 def _requirement(line: str) -> Requirement:
-    remedy = (
-        "Write it as `name`, `name==1.2` or `name[extra]>=1.2`. Indexes belong in pip's or uv's settings."
-    )
+    remedy = "Write it as `name`, `name==1.2` or `name[extra]>=1.2`. Indexes belong in pip's or uv's settings."
     try:
         requirement = Requirement(line)
     except InvalidRequirement:

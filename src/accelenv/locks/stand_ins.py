@@ -38,15 +38,13 @@ def write(folder: Path, name: str, version: str, requires: Iterable[str] = ()) -
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata) + "\n")
         archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        archive.writestr(
-            f"{stem}.dist-info/RECORD", "".join(f"{stem}.dist-info/{each},,\n" for each in _MEMBERS)
-        )
+        archive.writestr(f"{stem}.dist-info/RECORD", "".join(f"{stem}.dist-info/{each},,\n" for each in _MEMBERS))
     return f"{name} @ {path.as_uri()}"
 
 
 def reported_wheels(variant: Variant) -> list[Reported]:
     path = variant.folder / "reported.toml"
-    if not variant.target.index or not path.exists():
+    if not variant.target.vendor or not path.exists():
         return []
     document = read_toml(path)
     require_format(document.get("format"), 1, path)
@@ -56,11 +54,9 @@ def reported_wheels(variant: Variant) -> list[Reported]:
             name, version, _, _ = parse_wheel_filename(row["file"])
             if not SHA256.fullmatch(row["sha256"]):
                 raise ValueError
-            index = variant.target.index.name
-            wheel = Wheel(name, str(version), row["sha256"], row["file"], index=index, unverified=True)
+            index = variant.target.vendor.name
+            wheel = Wheel(name, str(version), row["sha256"], row["file"], vendor=index, unverified=True)
             reported.append(Reported(wheel, list(row["requires"])))
     except (KeyError, TypeError, ValueError):
-        raise BadInput(
-            f"{path} is malformed.", "Give each wheel a `file`, `sha256` and `requires`."
-        ) from None
+        raise BadInput(f"{path} is malformed.", "Give each wheel a `file`, `sha256` and `requires`.") from None
     return reported

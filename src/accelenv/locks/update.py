@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from accelenv import lease, messages, progress
 from accelenv.errors import BadInput, CheckFailed
@@ -87,7 +88,7 @@ def update(variants: list[Variant], upgrade: Upgrade, home: Home) -> list[str]:
             for number in pending:
                 with progress.step(f"locking {variants[number]}"):
                     solved[number] = _solve(found[number], upgrade, Conda(held, sources), Uv(held, sources))
-    files = {}
+    files: dict[Path, str] = {}
     lines = []
     for number, current in enumerate(found):
         new = solved.get(number)
@@ -111,12 +112,7 @@ def _solve(current: _Current, upgrade: Upgrade, conda: Conda, uv: Uv) -> Lock:
     old_wheels = current.pip.wheels if current.pip else []
     kept = [package for package in old_packages if not upgrade.covers(package.name, *package.provides)]
     edited = current.lock is not None and freshness.was_edited(current.lock)
-    if (
-        current.conda
-        and current.conda.spec_digest == spec.conda_digest
-        and kept == old_packages
-        and not edited
-    ):
+    if current.conda and current.conda.spec_digest == spec.conda_digest and kept == old_packages and not edited:
         new_conda = current.conda
     else:
         packages = conda.solve(spec, kept, known=old_packages)
@@ -128,9 +124,7 @@ def _solve(current: _Current, upgrade: Upgrade, conda: Conda, uv: Uv) -> Lock:
 
 
 def _versions(conda: CondaLock | None, pip: WheelLock | None) -> dict[str, str]:
-    versions = (
-        {package.name: f"{package.version} {package.build}" for package in conda.packages} if conda else {}
-    )
+    versions = {package.name: f"{package.version} {package.build}" for package in conda.packages} if conda else {}
     return versions | ({wheel.name: wheel.version for wheel in pip.wheels} if pip else {})
 
 

@@ -6,8 +6,8 @@ What those tools have no syntax for stands in `# key: value` comments.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.errors import BadInput
 from accelenv.locks.conda_lock import RESTORE, SHA256
@@ -21,8 +21,7 @@ _PIN = re.compile(r"([a-z0-9][a-z0-9-]*)==(\w[\w.+!]*)\s+--hash=sha256:(\S+)", r
 _NOTE = re.compile(r"#\s*([a-z-]+):\s*(.*)")
 
 
-@dataclass(frozen=True)
-class Wheel:
+class Wheel(NamedTuple):
     name: str
     version: str
     sha256: str
@@ -30,7 +29,7 @@ class Wheel:
     size: int = 0
     disk_bytes: int = 0
     disk_files: int = 0
-    index: str = ""  # the name of a vendor's index; empty for the user's own
+    vendor: str = ""  # the name of a vendor's index; empty for the user's own
     unverified: bool = False
 
     @property
@@ -38,8 +37,7 @@ class Wheel:
         return f"{self.name}=={self.version}"
 
 
-@dataclass(frozen=True)
-class WheelLock:
+class WheelLock(NamedTuple):
     spec_digest: str
     content_digest: str  # of both locks, when they were written
     wheels: list[Wheel]
@@ -53,17 +51,11 @@ def dumps(lock: WheelLock) -> str:
         f"# content: {lock.content_digest}",
     ]
     for wheel in sorted(lock.wheels, key=lambda wheel: wheel.name):
-        lines += [
-            f"{wheel.pin} \\",
-            f"    --hash=sha256:{wheel.sha256}",
-            f"    # file: {wheel.file}",
-        ]
+        lines += [f"{wheel.pin} \\", f"    --hash=sha256:{wheel.sha256}", f"    # file: {wheel.file}"]
         if wheel.size:
-            lines.append(
-                f"    # size: {wheel.size} bytes, {wheel.disk_bytes} installed, {wheel.disk_files} files"
-            )
-        if wheel.index:
-            lines.append(f"    # index: {wheel.index}")
+            lines.append(f"    # size: {wheel.size} bytes, {wheel.disk_bytes} installed, {wheel.disk_files} files")
+        if wheel.vendor:
+            lines.append(f"    # index: {wheel.vendor}")
         if wheel.unverified:
             lines.append(f"    # unverified: {UNVERIFIED}")
     return "\n".join(lines) + "\n"
@@ -104,6 +96,6 @@ def _wheel(text: str, notes: dict[str, str], place: str) -> Wheel:
         size=size,
         disk_bytes=disk_bytes,
         disk_files=disk_files,
-        index=notes.get("index", ""),
+        vendor=notes.get("index", ""),
         unverified="unverified" in notes,
     )

@@ -35,6 +35,5 @@ def lock_for_this_machine(target: Target) -> Lock:
 def require_device(target: Target, facts: gpus.Gpus, alternative: str = "") -> None:
     if obstacle := fit.device_obstacle(target, facts):
         raise MachineCannot(
-            f"Not run: {target.name} needs its GPU, and {obstacle.problem}.",
-            f"{obstacle.remedy} {alternative}".strip(),
+            f"Not run: {target.name} needs its GPU, and {obstacle.problem}.", f"{obstacle.remedy} {alternative}".strip()
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from accelenv.errors import MachineCannot
 from accelenv.machine.gpus import INTEL, NVIDIA, Gpus, NvidiaGpu
@@ -23,8 +23,7 @@ _VALIDATED_INTEL_GPUS = (
 )
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(NamedTuple):
     problem: str
     remedy: str
     has_hardware: bool = True  # False when the machine simply has no such GPU
@@ -63,9 +62,7 @@ def visible_cuda_devices(gpus: Gpus) -> list[str]:
     if gpus.cuda_visible_devices is None:
         return [str(index) for index in range(count)]
     entries = (entry.strip() for entry in gpus.cuda_visible_devices.split(","))
-    return list(
-        takewhile(lambda e: e.startswith(("GPU-", "MIG-")) or (e.isdecimal() and int(e) < count), entries)
-    )
+    return list(takewhile(lambda e: e.startswith(("GPU-", "MIG-")) or (e.isdecimal() and int(e) < count), entries))
 
 
 def runs_on(compiled: Iterable[str], capability: str) -> bool:
@@ -76,13 +73,9 @@ def runs_on(compiled: Iterable[str], capability: str) -> bool:
 
 def _cuda_obstacle(name: str, cuda: Cuda, gpus: Gpus) -> Obstacle | None:
     driver = gpus.nvidia
-    install = f"Install NVIDIA's driver, {cuda.oldest_driver} or later" + (
-        ", in Windows." if gpus.wsl else "."
-    )
+    install = f"Install NVIDIA's driver, {cuda.oldest_driver} or later" + (", in Windows." if gpus.wsl else ".")
     if not any(gpu.vendor == NVIDIA for gpu in gpus.pci) and not (driver and (driver.gpus or gpus.wsl)):
-        return Obstacle(
-            "this machine has no NVIDIA GPU", "Use a machine or a cluster job that has one.", False
-        )
+        return Obstacle("this machine has no NVIDIA GPU", "Use a machine or a cluster job that has one.", False)
     if driver is None:
         return Obstacle(
             "this machine has an NVIDIA GPU, but not the driver's libraries",
@@ -93,9 +86,7 @@ def _cuda_obstacle(name: str, cuda: Cuda, gpus: Gpus) -> Obstacle | None:
             f"NVIDIA's driver doesn't answer ({driver.failure})", f"Reboot after a driver update. {install}"
         )
     if not driver.gpus:
-        return Obstacle(
-            "NVIDIA's driver shows this process no GPU", "In a cluster job or a container, ask for one."
-        )
+        return Obstacle("NVIDIA's driver shows this process no GPU", "In a cluster job or a container, ask for one.")
     if version_numbers(driver.version) < version_numbers(cuda.oldest_driver):
         return Obstacle(f"NVIDIA's driver is {driver.version}, too old for CUDA {cuda.major}", install)
     visible = visible_cuda_devices(gpus)
@@ -104,9 +95,7 @@ def _cuda_obstacle(name: str, cuda: Cuda, gpus: Gpus) -> Obstacle | None:
             f"CUDA_VISIBLE_DEVICES={gpus.cuda_visible_devices!r} hides every GPU",
             "Unset it. If a scheduler set it, ask for a GPU in the job.",
         )
-    candidates = [
-        gpu for index, gpu in enumerate(driver.gpus) if _is_named(gpu, index, visible)
-    ] or driver.gpus
+    candidates = [gpu for index, gpu in enumerate(driver.gpus) if _is_named(gpu, index, visible)] or driver.gpus
     if not any(runs_on(cuda.architectures, gpu.capability) for gpu in candidates):
         return Obstacle(
             f"the {candidates[0].name} has compute capability {candidates[0].capability}, and {name} has code for "
@@ -129,14 +118,10 @@ def _xpu_obstacle(gpus: Gpus) -> Obstacle | None:
     if gpus.wsl or any(gpu.can_open for gpu in intel):  # WSL hides the vendor, so there the suite decides
         return None
     if not intel:
-        return Obstacle(
-            "this machine has no Intel GPU", "Use a machine or a cluster job that has one.", False
-        )
+        return Obstacle("this machine has no Intel GPU", "Use a machine or a cluster job that has one.", False)
     if node := next((gpu.render_node for gpu in intel if gpu.render_node), None):
         return Obstacle(
             f"this user can't open the Intel GPU's {node}",
             "Join the `render` group and log in again. A container needs `--device /dev/dri` and that group.",
         )
-    return Obstacle(
-        "the Intel GPU has no kernel driver", "Load i915 or xe. A recent GPU may need a newer kernel."
-    )
+    return Obstacle("the Intel GPU has no kernel driver", "Load i915 or xe. A recent GPU may need a newer kernel.")

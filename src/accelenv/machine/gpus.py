@@ -3,50 +3,43 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 NVIDIA, INTEL = 0x10DE, 0x8086
 _DISPLAY_CLASS = "0x03"  # GPUs appear as VGA (0300), 3D (0302) and other display (0380) controllers
 
 
-@dataclass(frozen=True)
-class PciGpu:
+class PciGpu(NamedTuple):
     vendor: int
     device: int
     render_node: str = ""
     can_open: bool = False
 
 
-@dataclass(frozen=True)
-class NvidiaGpu:
+class NvidiaGpu(NamedTuple):
     name: str
     capability: str
     uuid: str = ""
 
 
-@dataclass(frozen=True)
-class NvidiaDriver:
+class NvidiaDriver(NamedTuple):
     version: str = ""
-    gpus: list[NvidiaGpu] = field(default_factory=list)
+    gpus: Sequence[NvidiaGpu] = ()
     failure: str = ""  # NVML's words, when it is installed and doesn't work
 
 
-@dataclass(frozen=True)
-class Gpus:
-    pci: list[PciGpu] = field(default_factory=list)
+class Gpus(NamedTuple):
+    pci: Sequence[PciGpu] = ()
     nvidia: NvidiaDriver | None = None
     wsl: bool = False  # there the GPU shows only as /dev/dxg
     cuda_visible_devices: str | None = None
 
 
 def collect(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> Gpus:
-    return Gpus(
-        _pci_gpus(root), _nvidia_driver(), (root / "dev/dxg").exists(), environ.get("CUDA_VISIBLE_DEVICES")
-    )
+    return Gpus(_pci_gpus(root), _nvidia_driver(), (root / "dev/dxg").exists(), environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def _pci_gpus(root: Path) -> list[PciGpu]:
@@ -62,6 +55,8 @@ def _pci_gpus(root: Path) -> list[PciGpu]:
 
 
 def _nvidia_driver() -> NvidiaDriver | None:
+    import ctypes
+
     try:
         ctypes.CDLL("libnvidia-ml.so.1")  # far quicker than importing pynvml to learn that it is absent
     except OSError:
@@ -78,9 +73,7 @@ def _nvidia_driver() -> NvidiaDriver | None:
             with contextlib.suppress(pynvml.NVMLError):  # another job's GPU, or one that fell off the bus
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 capability = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
-                gpus.append(
-                    NvidiaGpu(pynvml.nvmlDeviceGetName(handle), capability, pynvml.nvmlDeviceGetUUID(handle))
-                )
+                gpus.append(NvidiaGpu(pynvml.nvmlDeviceGetName(handle), capability, pynvml.nvmlDeviceGetUUID(handle)))
         return NvidiaDriver(pynvml.nvmlSystemGetDriverVersion(), gpus)
     except pynvml.NVMLError as error:
         return NvidiaDriver(failure=str(error))

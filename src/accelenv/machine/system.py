@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accelenv.errors import MachineCannot
 from accelenv.locks.lock import Variant
@@ -11,8 +11,7 @@ from accelenv.platforms import PLATFORMS
 from accelenv.targets import Target
 
 
-@dataclass(frozen=True)
-class System:
+class System(NamedTuple):
     platform: str  # as conda spells it, whether or not a target serves it
     version: str  # of glibc or of macOS; empty with another C library
 
@@ -34,9 +33,7 @@ def this_system() -> System:
 
 def variant_for(target: Target, system: System) -> Variant:
     if system.platform not in target.platforms:
-        needs = (
-            "a Mac with Apple silicon" if target.platforms == ["osx-arm64"] else " or ".join(target.platforms)
-        )
+        needs = "a Mac with Apple silicon" if target.platforms == ["osx-arm64"] else " or ".join(target.platforms)
         raise MachineCannot(
             f"Not run: {target.name} needs {needs}, and this machine is {system.platform}.",
             "Leave the target out to get the one that fits this machine.",

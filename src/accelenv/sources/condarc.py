@@ -91,12 +91,7 @@ def _files(environ: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return [
-        folder / ".condarc",
-        folder / "condarc",
-        *sorted(folder.glob("condarc.d/*.y*ml")),
-        folder / ".mambarc",
-    ]
+    return [folder / ".condarc", folder / "condarc", *sorted(folder.glob("condarc.d/*.y*ml")), folder / ".mambarc"]
 
 
 def _read_file(path: Path) -> dict[str, Any]:

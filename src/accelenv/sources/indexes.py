@@ -105,11 +105,7 @@ def _pip_files(environ: Mapping[str, str]) -> list[Path]:
     paths = [folder / "pip/pip.conf" for folder in system]
     paths += [Path("/Library/Application Support/pip/pip.conf"), Path("/etc/pip.conf")]
     if not os.path.isfile(chosen):
-        paths += [
-            home / ".pip/pip.conf",
-            user / "pip/pip.conf",
-            home / "Library/Application Support/pip/pip.conf",
-        ]
+        paths += [home / ".pip/pip.conf", user / "pip/pip.conf", home / "Library/Application Support/pip/pip.conf"]
     paths += [Path(sys.prefix) / "pip.conf", Path(chosen)]
     return [path for path in paths if os.path.isfile(path)]
 
@@ -163,6 +159,4 @@ def _from_uv_file(path: Path) -> IndexSettings:
             uv_options={key: options[key] for key in kept if key in options},
         )
     except (AttributeError, KeyError, TypeError):
-        raise BadInput(
-            f"The index settings in {path} are malformed.", "Correct them, as uv would need."
-        ) from None
+        raise BadInput(f"The index settings in {path} are malformed.", "Correct them, as uv would need.") from None

@@ -41,7 +41,7 @@ class Conda:
             "platform": spec.variant.platform.name,
             "virtual_packages": spec.variant.platform.virtual_packages,
             "specs": spec.conda,
-            "kept": [vars(package) for package in kept],
+            "kept": [package._asdict() for package in kept],
             "known": list(earlier),
             "cache": str(self.lease.home.cache / "repodata"),
         }
@@ -60,16 +60,14 @@ class Conda:
         request = {
             "action": "install",
             "platform": lock.variant.platform.name,
-            "packages": [vars(package) for package in packages],
+            "packages": [package._asdict() for package in packages],
             "prefix": str(prefix),
             "cache": str(self.lease.home.conda_cache),
         }
         answer = self._call(request, (package.channel for package in packages), update)
         if error := answer.get("error"):
             if re.search(r"hash mismatch|sha256", error, re.IGNORECASE):
-                raise WrongHash(
-                    next((each.file for each in packages if each.stem in error), "a conda package")
-                )
+                raise WrongHash(next((each.file for each in packages if each.stem in error), "a conda package"))
             raise self._failure(error)
         _remove_logins_from_records(prefix)
 
@@ -103,8 +101,7 @@ class Conda:
 
     def _failure(self, output: str) -> AccelenvError:
         return failures.of_machine(output, self.lease.home, "the conda channel", ".condarc") or ToolFailed(
-            f"A conda package couldn't be read or installed:\n{failures.quote(output)}",
-            self.lease.home.conda_cache,
+            f"A conda package couldn't be read or installed:\n{failures.quote(output)}", self.lease.home.conda_cache
         )
 
 

@@ -29,9 +29,7 @@ def of_machine(output: str, home: Home, source: str, settings: str) -> AccelenvE
         remedy = "Correct the permissions, or set ACCELENV_HOME to a folder of your own."
         return MachineCannot(f"Can't write in {home.root}:\n{quote(output)}", remedy)
     if _CERTIFICATE.search(output):
-        remedy = (
-            "If your network has a certificate authority of its own, set ACCELENV_CA_BUNDLE to its PEM file."
-        )
+        remedy = "If your network has a certificate authority of its own, set ACCELENV_CA_BUNDLE to its PEM file."
     elif _REFUSED.search(output):
         remedy = f"Check the address and the login in {settings}."
     elif _NETWORK.search(output):

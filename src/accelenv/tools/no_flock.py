@@ -51,8 +51,6 @@ def answer_flock_with(errno: int) -> Callable[[], None]:
 
     def install() -> None:
         libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        libc.prctl(
-            _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
-        )
+        libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
 
     return install

@@ -75,7 +75,7 @@ def _row(request: Row, record: rattler.RepoDataRecord) -> Row:
 async def _solve(request: Row) -> list[Row]:
     client = _client(request)
     channels = [rattler.Channel(address) for address in request["channels"].values()]
-    platforms = [request["platform"], "noarch"]
+    platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
     gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
     # Offer the solver the channel's own records of the kept packages, so that no edit to a lock survives.
     kept = {row["file"]: row["name"] for row in request["kept"]}
@@ -87,9 +87,7 @@ async def _solve(request: Row) -> list[Row]:
         platforms=platforms,
         locked_packages=[record for group in offered for record in group if record.file_name in kept],
         virtual_packages=[
-            rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-            )
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
             for name, version in request["virtual_packages"].items()
         ],
     )
@@ -123,7 +121,7 @@ async def _install(request: Row) -> None:
         platform=rattler.Subdir(request["platform"]),
         client=_client(request),
         execute_link_scripts=False,
-        reporter=_Reporter(),
+        reporter=_Reporter(),  # type: ignore[abstract]
     )
 
 

@@ -52,9 +52,7 @@ class Uv:
     ) -> list[dict[str, Any]]:
         """The `packages` of a pylock.toml for the spec's platform, whatever the host is."""
         folder = Path(tempfile.mkdtemp(dir=self.lease.scratch))
-        project: dict[str, Any] = {
-            "project": {"name": "the-spec", "version": "0", "dependencies": requirements}
-        }
+        project: dict[str, Any] = {"project": {"name": "the-spec", "version": "0", "dependencies": requirements}}
         if from_vendor:
             project["tool"] = {
                 "uv": {
@@ -67,20 +65,11 @@ class Uv:
         # uv keeps the versions that it finds in its output file.
         pins = [dict(zip(("name", "version"), pin.split("=="), strict=True)) for pin in preferred]
         output_file = folder / "pylock.toml"
-        output_file.write_text(
-            tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins})
-        )
+        output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
         status, output = self._run(
             [
                 *("pip", "compile", folder / "pyproject.toml", "--constraints", folder / "constraints.txt"),
-                *(
-                    "--output-file",
-                    output_file,
-                    "--python",
-                    sys.executable,
-                    "--python-version",
-                    python_version,
-                ),
+                *("--output-file", output_file, "--python", sys.executable, "--python-version", python_version),
                 *("--only-binary", ":all:", "--generate-hashes", "--quiet", "--refresh"),
             ],
             spec.variant.platform,
@@ -88,21 +77,13 @@ class Uv:
         )
         if status == 0:
             packages = list(read_toml(output_file).get("packages", []))
-            for file in (
-                file for package in packages for file in package.get("wheels", []) if "path" in file
-            ):
+            for file in (file for package in packages for file in package.get("wheels", []) if "path" in file):
                 file["path"] = str(folder / file["path"])
             return packages
         if "No solution found" not in output:
             raise self._failure(output)
-        from_conda = [
-            f"{n} {v}" for n, v in provided.items() if re.search(rf"(?<![\w-]){n}(?![\w-])", output)
-        ]
-        hint = (
-            f" conda provides {', '.join(from_conda)}: pin that among the conda packages."
-            if from_conda
-            else ""
-        )
+        from_conda = [f"{n} {v}" for n, v in provided.items() if re.search(rf"(?<![\w-]){n}(?![\w-])", output)]
+        hint = f" conda provides {', '.join(from_conda)}: pin that among the conda packages." if from_conda else ""
         raise BadInput(
             f"The pip packages of {spec.variant} can't be solved:\n{failures.quote(output)}",
             f"Correct or loosen them in {spec.variant.spec_path}.{hint}",
@@ -112,8 +93,8 @@ class Uv:
         vendor = replace(self.sources.wheels, main=Index(spec.vendor_address), extras=[])
         # The vendor's first: its index is the likelier to be out of reach.
         for group, indexes in (
-            ([wheel for wheel in wheels if wheel.index], vendor),
-            ([wheel for wheel in wheels if not wheel.index], self.sources.wheels),
+            ([wheel for wheel in wheels if wheel.vendor], vendor),
+            ([wheel for wheel in wheels if not wheel.vendor], self.sources.wheels),
         ):
             if group:
                 self._install(spec, group, indexes, prefix, update)
@@ -122,20 +103,11 @@ class Uv:
         if names := [wheel.name for wheel in wheels]:
             self._run(["cache", "clean", *names], platform, self.sources.wheels)
 
-    def _install(
-        self, spec: Spec, wheels: list[Wheel], indexes: IndexSettings, prefix: Path, update: Update
-    ) -> None:
+    def _install(self, spec: Spec, wheels: list[Wheel], indexes: IndexSettings, prefix: Path, update: Update) -> None:
         listing = self.lease.scratch / "requirements.txt"
         # `===`, because `==` would prefer a local version such as +cpu from an extra index.
         listing.write_text("".join(f"{w.name}==={w.version} --hash=sha256:{w.sha256}\n" for w in wheels))
-        arguments: list[str | Path] = [
-            "pip",
-            "install",
-            "--requirements",
-            listing,
-            "--require-hashes",
-            "--no-deps",
-        ]
+        arguments: list[str | Path] = ["pip", "install", "--requirements", listing, "--require-hashes", "--no-deps"]
         arguments += ["--python", prefix / "bin/python", "--only-binary", ":all:"]
         platform = spec.variant.platform
         # Offline first: with a warm cache uv would still ask the index, and wait for it on a node with no network.
@@ -147,19 +119,16 @@ class Uv:
         if mismatch := re.search(r"Hash mismatch for `([^`=]+)", output):
             name = canonical_name(mismatch[1])
             raise WrongHash(next((wheel.pin for wheel in wheels if wheel.name == name), name))
-        index = spec.variant.target.index
-        settings = index.variable if index and wheels[0].index else _SETTINGS
+        index = spec.variant.target.vendor
+        settings = index.variable if index and wheels[0].vendor else _SETTINGS
         if "No solution found" in output:
             raise SourceUnavailable(
                 f"The Python index doesn't serve a locked wheel:\n{failures.quote(output)}",
                 f"Check the index and its login in {settings}, or ask the mirror's owner to add the wheel.",
             )
-        if re.search(
-            r"Failed to inspect Python|No (interpreter|virtual environment)|Querying Python", output
-        ):
+        if re.search(r"Failed to inspect Python|No (interpreter|virtual environment)|Querying Python", output):
             raise ToolFailed(
-                f"The environment's Python doesn't run:\n{failures.quote(output)}",
-                self.lease.home.conda_cache,
+                f"The environment's Python doesn't run:\n{failures.quote(output)}", self.lease.home.conda_cache
             )
         raise self._failure(output, settings)
 
@@ -191,18 +160,13 @@ class Uv:
 
     def _failure(self, output: str, settings: str = _SETTINGS) -> AccelenvError:
         return failures.of_machine(output, self.lease.home, "the Python index", settings) or ToolFailed(
-            f"uv failed:\n{failures.quote(output)}",
-            self.lease.home.wheel_cache,
+            f"uv failed:\n{failures.quote(output)}", self.lease.home.wheel_cache
         )
 
 
 def _configuration(indexes: IndexSettings, platform: Platform) -> dict[str, Any]:
     def entry(index: Index) -> dict[str, Any]:
-        return {
-            "url": index.url,
-            **({"name": index.name} if index.name else {}),
-            "default": index is indexes.main,
-        }
+        return {"url": index.url, **({"name": index.name} if index.name else {}), "default": index is indexes.main}
 
     return {
         **indexes.uv_options,
@@ -224,7 +188,8 @@ def _download_tracker(update: Update) -> Callable[[str], None]:
         verb, _, what = line.partition(" ")
         if verb == "Downloading":
             running[what.split()[0]] = what
-        elif verb == "Downloaded" and running.pop(what, None):
+        elif verb == "Downloaded" and what in running:
+            del running[what]
             finished += 1
         if running:
             update(f"{finished} of {finished + len(running)} large files, now {next(iter(running.values()))}")

@@ -25,11 +25,5 @@ def in_jax() -> dict[str, list[str]]:
     import jax
 
     weights = jax.numpy.ones((4, 2))
-    result, gradient = jax.jit(jax.value_and_grad(lambda w: jax.numpy.sin(jax.numpy.ones((3, 4)) @ w).sum()))(
-        weights
-    )
-    return {
-        "results": devices_of([result]),
-        "weights": devices_of([weights]),
-        "gradients": devices_of([gradient]),
-    }
+    result, gradient = jax.jit(jax.value_and_grad(lambda w: jax.numpy.sin(jax.numpy.ones((3, 4)) @ w).sum()))(weights)
+    return {"results": devices_of([result]), "weights": devices_of([weights]), "gradients": devices_of([gradient])}

@@ -15,9 +15,7 @@ def square_in(framework: str, device: str = "") -> dict[str, Any]:
     """[[1, 2], [3, 4]] squared. torch computes on `device`; the others, and torch without one, choose."""
     module = importlib.import_module(framework)
     if framework == "torch":
-        chosen = device or (
-            module.accelerator.current_accelerator() if module.accelerator.is_available() else "cpu"
-        )
+        chosen = device or (module.accelerator.current_accelerator() if module.accelerator.is_available() else "cpu")
         matrix = module.tensor(_MATRIX, device=chosen)
     elif framework == "tensorflow":
         matrix = module.constant(_MATRIX)
@@ -39,6 +37,4 @@ def in_order(frameworks: list[str]) -> dict[str, Any]:
 
 def versions(modules: list[str]) -> dict[str, dict[str, str]]:
     loaded = {name: importlib.import_module(name) for name in modules}
-    return {
-        name: {"version": str(each.__version__), "file": str(each.__file__)} for name, each in loaded.items()
-    }
+    return {name: {"version": str(each.__version__), "file": str(each.__file__)} for name, each in loaded.items()}

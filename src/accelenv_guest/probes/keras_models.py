@@ -57,11 +57,7 @@ def backend() -> dict[str, str]:
     """The backend that Keras names, and the framework whose tensors it really makes."""
     tensor = keras.ops.ones((2, 2)) * 2
     maker = type(tensor).__module__.partition(".")[0]
-    return {
-        "name": keras.backend.backend(),
-        "tensors": maker.replace("jaxlib", "jax"),
-        "device": device_of(tensor),
-    }
+    return {"name": keras.backend.backend(), "tensors": maker.replace("jaxlib", "jax"), "device": device_of(tensor)}
 
 
 def training_state() -> dict[str, list[str]]:
@@ -74,9 +70,7 @@ def fed_by_tf_data() -> dict[str, Any]:
     import tensorflow as tf
 
     model = _compiled_model()
-    model.fit(
-        tf.data.Dataset.from_tensor_slices(_data()).batch(32).prefetch(2), epochs=3, shuffle=False, verbose=0
-    )
+    model.fit(tf.data.Dataset.from_tensor_slices(_data()).batch(32).prefetch(2), epochs=3, shuffle=False, verbose=0)
     return {"accuracy": _accuracy(model), "state": _state(model)}
 
 

@@ -43,16 +43,10 @@ def train(with_text_vectorization: bool) -> dict[str, Any]:
     if not with_text_vectorization:
         feed = {"x": ids[:_TRAINING], "y": labels[:_TRAINING], "batch_size": _BATCH}
 
-    layers = [
-        keras.layers.Embedding(len(vocabulary), 8),
-        keras.layers.GlobalAveragePooling1D(),
-        keras.layers.Dense(2),
-    ]
+    layers = [keras.layers.Embedding(len(vocabulary), 8), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
     model = keras.Sequential([keras.Input((_WORDS,), dtype="int32"), *layers])
     reference = _reference_losses(model.get_weights(), ids[:_TRAINING], labels[:_TRAINING])
-    model.compile(
-        keras.optimizers.SGD(_LEARNING_RATE), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    )
+    model.compile(keras.optimizers.SGD(_LEARNING_RATE), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     history = model.fit(**feed, epochs=_EPOCHS, shuffle=False, verbose=0)
     logits = model(ids[_TRAINING:].astype("int32"))
     return {

@@ -45,9 +45,7 @@ def training_state(device: str) -> dict[str, list[str]]:
         "weights": devices_of([*model.parameters(), *model.buffers()]),
         "gradients": devices_of(parameter.grad for parameter in model.parameters()),
         # Adam counts its steps on the CPU by design.
-        "optimizer state": devices_of(
-            v for state in optimizer.state.values() for k, v in state.items() if k != "step"
-        ),
+        "optimizer state": devices_of(v for state in optimizer.state.values() for k, v in state.items() if k != "step"),
     }
 
 
@@ -85,9 +83,7 @@ class _NumberedSamples(torch.utils.data.Dataset):
 def loader_workers(device: str) -> dict[str, Any]:
     torch.ones(1).to(device)  # workers must start although the device is already in use
     pinned = device in ("cuda", "xpu")
-    loader = torch.utils.data.DataLoader(
-        _NumberedSamples(), 4, shuffle=True, num_workers=2, pin_memory=pinned
-    )
+    loader = torch.utils.data.DataLoader(_NumberedSamples(), 4, shuffle=True, num_workers=2, pin_memory=pinned)
     batches, processes = [], set()
     for numbers, pids in loader:
         batches.append(numbers.to(device, non_blocking=pinned))
@@ -162,9 +158,7 @@ def checkpoint(saved_on: str, loaded_on: str) -> dict[str, Any]:
     momenta = [state["momentum_buffer"] for state in resumed_optimizer.state.values()]
     return {
         "devices": devices_of([*loaded["model"].values(), *momenta]),
-        "difference": largest_difference(
-            step(model, optimizer, saved_on), step(resumed, resumed_optimizer, loaded_on)
-        ),
+        "difference": largest_difference(step(model, optimizer, saved_on), step(resumed, resumed_optimizer, loaded_on)),
     }
 
 

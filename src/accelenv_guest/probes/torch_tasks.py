@@ -57,17 +57,13 @@ def _resnet() -> Any:
     import torchvision
 
     # Running statistics must settle within a dozen steps.
-    return torchvision.models.resnet18(
-        num_classes=2, norm_layer=lambda width: nn.BatchNorm2d(width, momentum=0.5)
-    )
+    return torchvision.models.resnet18(num_classes=2, norm_layer=lambda width: nn.BatchNorm2d(width, momentum=0.5))
 
 
 def _stripes(size: int) -> Batch:
     """Are the stripes under the noise upright or level?"""
     labels = torch.arange(size) % 2
-    waves = torch.sin(torch.arange(32) * 0.8 + torch.rand(size, 1) * 6.3)[:, None, None, :].expand(
-        -1, 3, 32, -1
-    )
+    waves = torch.sin(torch.arange(32) * 0.8 + torch.rand(size, 1) * 6.3)[:, None, None, :].expand(-1, 3, 32, -1)
     images = torch.where(labels[:, None, None, None] == 0, waves, waves.transpose(2, 3))
     return [images + 0.5 * torch.randn(size, 3, 32, 32)], labels
 
