@@ -25,7 +25,7 @@ def test_torch_training_state_is_on_the_device(torch_process):
     assert_on("torch", torch_process("torch_placement.training_state", device=DEVICE), DEVICE)
 
 
-@pytest.mark.parametrize("framework", [name for name in BACKENDS if name != "torch"])
+@pytest.mark.parametrize("framework", [pytest.param(n, marks=pytest.mark.needs(n)) for n in ("tensorflow", "jax")])
 def test_gradients_are_on_the_device(framework, keras_processes):
     assert_on(framework, keras_processes[framework](f"gradients.in_{framework}"), device_for(framework))
 

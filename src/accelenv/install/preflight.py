@@ -19,7 +19,7 @@ from accelenv.platforms import version_numbers
 _OWN_SHARE_OF_BYTES = 0.03
 _OWN_BYTES_PER_FILE = 8000
 _OWN_SHARE_OF_FILES = 0.4
-_SIZE_OF_UNMEASURED_WHEEL = 1_000_000_000
+_SIZE_OF_REPORTED_WHEEL = 1_000_000_000  # a guess: nobody has measured these
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ def room_needed(lock: Lock, home: Home, hard_links: bool) -> Room:
     ]
     total_bytes = total_files = 0.0
     for package, is_cached in packages:
-        size, files = package.disk_bytes or _SIZE_OF_UNMEASURED_WHEEL, package.disk_files
+        size, files = package.disk_bytes, package.disk_files
+        if isinstance(package, Wheel) and package.unverified:
+            size = _SIZE_OF_REPORTED_WHEEL
         own_size = min(size, size * _OWN_SHARE_OF_BYTES + files * _OWN_BYTES_PER_FILE)
         own_files = files * _OWN_SHARE_OF_FILES
         if hard_links:

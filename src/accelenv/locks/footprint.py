@@ -30,6 +30,10 @@ def of_files(files: Iterable[tuple[str, int]]) -> tuple[int, int]:
     return blocks * _BLOCK, len(sizes) + len(folders)
 
 
+class _NoRanges(Exception):
+    """The server sends only whole files. The argument is this one's size."""
+
+
 class WheelMeter:
     """Reads a wheel's listing from the end of the archive, without downloading the rest."""
 
@@ -43,9 +47,12 @@ class WheelMeter:
             with self._open(url) as file, zipfile.ZipFile(file) as archive:
                 files = [(entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()]
                 return file.seek(0, io.SEEK_END), *of_files(files)
+        except _NoRanges as refusal:
+            size = refusal.args[0]
         except (OSError, KeyError, ValueError, zipfile.BadZipFile):
-            # The index wants a login or serves no ranges. Large wheels unpack to 1.5 to 4 times their size.
-            return size, size * 3, min(size // 5000, 20_000) + 10
+            pass  # the index wants a login
+        # Large wheels unpack to between 1.5 and 4 times their size.
+        return size, size * 3, min(size // 5000, 20_000) + 10 if size else 0
 
     def _open(self, url: str) -> IO[bytes]:
         if url.startswith("file:"):
@@ -60,6 +67,8 @@ class WheelMeter:
                 timeout=60,
                 stream=True,
             ) as response:
+                if response.status_code == 200:
+                    raise _NoRanges(int(response.headers["Content-Length"]))
                 total = int(response.headers["Content-Range"].rpartition("/")[2])
                 return response.content, total
 

@@ -14,13 +14,20 @@ from accelenv.errors import BadInput
 class Network:
     proxies: dict[str, str] = field(default_factory=dict)  # by scheme
     ca_bundle: str = ""
+    ca_is_borrowed: bool = False  # from the other tool, whose server may be the only one that it vouches for
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, scratch: Path) -> dict[str, str]:
         """These settings in the form that rattler and uv read."""
         variables = {}
         for scheme, proxy in self.proxies.items():
             variables[f"{scheme}_proxy"] = variables[f"{scheme.upper()}_PROXY"] = proxy
-        if self.ca_bundle:
+        if self.ca_is_borrowed and os.path.isfile(self.ca_bundle):
+            import certifi
+
+            both = scratch / "certificates.pem"
+            both.write_bytes(b"\n".join(Path(path).read_bytes() for path in (self.ca_bundle, certifi.where())))
+            variables["SSL_CERT_FILE"] = str(both)
+        elif self.ca_bundle:
             variables["SSL_CERT_DIR" if os.path.isdir(self.ca_bundle) else "SSL_CERT_FILE"] = self.ca_bundle
         return variables
 
@@ -47,4 +54,4 @@ def combine(own: Network, fallback: Network, environ: Mapping[str, str]) -> Netw
             f"The CA bundle {bundle} doesn't exist.",
             "Correct ACCELENV_CA_BUNDLE, SSL_CERT_FILE, conda's `ssl_verify` or pip's `cert`, whichever names it.",
         )
-    return Network({**inherited, **own.proxies}, bundle)
+    return Network({**inherited, **own.proxies}, bundle, ca_is_borrowed=not any(bundles[:-1]))

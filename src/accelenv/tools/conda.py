@@ -93,7 +93,7 @@ class Conda:
             elif line.startswith(('{"result"', '{"error"')):
                 answer.update(json.loads(line))
 
-        variables = {**os.environ, **self.sources.conda_network.variables()}
+        variables = {**os.environ, **self.sources.conda_network.variables(self.lease.scratch)}
         variables["RATTLER_CACHE_DIR"] = str(self.lease.home.cache / "rattler")
         command = [sys.executable, "-m", "accelenv.tools.rattler_worker", str(path)]
         status, output = process.run(command, self.lease, variables, on_line)

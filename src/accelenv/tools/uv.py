@@ -147,7 +147,7 @@ class Uv:
             for name, value in os.environ.items()
             if not name.startswith(("UV_", "PYTHON")) or _KEPT_VARIABLES.fullmatch(name)
         }
-        variables |= self.sources.wheel_network.variables()
+        variables |= self.sources.wheel_network.variables(self.lease.scratch)
         variables["UV_CACHE_DIR"] = str(self.lease.home.wheel_cache)
         if platform.is_mac:
             variables["MACOSX_DEPLOYMENT_TARGET"] = platform.floor

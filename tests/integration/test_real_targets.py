@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from accelenv import resources
+from accelenv.home import Home
+from accelenv.install import preflight
+from accelenv.machine.choice import choose_target, lock_for_this_machine
+from support.command import Accelenv
+
+SEEN_BY_KERAS = "import keras; print(keras.backend.backend())"
+
+
+def test_ipex_passes(install, run_checks):
+    install("ipex")
+    report = run_checks("ipex", status=0)
+    assert (report["evidence"], report["complete"]) == ("hardware", True)
+    assert any(check["id"].endswith("ipex_optimize") and check["outcome"] == "passed" for check in report["checks"])
+
+
+def test_keras_takes_torch_until_told_otherwise(cpu, accelenv, tmp_path):
+    def backend(*options):
+        variables = {"HOME": tmp_path, "KERAS_BACKEND": None, "KERAS_HOME": None}
+        return accelenv("run", "cpu", *options, "--", "python", "-c", SEEN_BY_KERAS, variables=variables).stdout
+
+    assert backend("--backend", "jax") == "jax\n"
+    assert backend() == "torch\n"
+
+
+def test_room_that_is_checked_for_is_near_the_room_taken(cpu, tmp_path):
+    inodes = {}
+    for folder, _, names in os.walk(cpu):
+        for status in (os.lstat(os.path.join(folder, name)) for name in (".", *names)):
+            inodes[status.st_ino] = status.st_blocks * 512
+    needed = preflight.room_needed(lock_for_this_machine(choose_target("cpu")), Home(tmp_path), hard_links=True)
+    assert 1 <= needed.bytes / sum(inodes.values()) < 1.4
+    assert 1 <= needed.files / len(inodes) < 1.5
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_copy_works_outside_the_checkout(cpu, accelenv, run_checks, tmp_path, origin):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    if origin == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, resources.DATA], check=True)
+        (source,) = tmp_path.glob("accelenv-*.whl")
+    else:
+        source = f"git+{resources.DATA.as_uri()}"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "kit"], check=True)
+    subprocess.run([*pip, "--python", tmp_path / "kit/bin/python", "install", "--no-compile", source], check=True)
+    installed = Accelenv(accelenv.variables, [tmp_path / "kit/bin/accelenv"])
+    installed("lock", "--check", cwd=tmp_path)
+    report = run_checks("cpu", select="equal_the_lock or round_trip", status=0, program=installed)
+    assert (report["passed"], report["evidence"]) == (2, "hardware")

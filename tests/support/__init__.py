@@ -1,0 +1,1 @@
+"""Helpers that the unit and integration tests share."""
