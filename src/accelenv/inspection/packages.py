@@ -62,21 +62,27 @@ def _conda_package(path: Path) -> Package | None:
 
 
 def _wheel(folder: Path, prefix: Path) -> Package | None:
-    base = str(folder.parent.relative_to(prefix))
     try:
         with (folder / "METADATA").open(encoding="utf-8", errors="replace") as metadata:
             headers = HeaderParser().parsestr("".join(takewhile(lambda line: line != "\n", metadata)))
+    except OSError:
+        return None
+    if not (headers["Name"] and headers["Version"]):
+        return None
+    return Package("wheel", canonical_name(headers["Name"]), headers["Version"], _recorded_files(folder, prefix))
+
+
+def _recorded_files(folder: Path, prefix: Path) -> list[OwnedFile]:
+    base = str(folder.parent.relative_to(prefix))
+    try:
         with (folder / "RECORD").open(newline="", encoding="utf-8") as record:
-            files = [
+            return [
                 OwnedFile(os.path.normpath(f"{base}/{path}"), _hex(digest), int(size) if size else None)
                 for path, digest, size in filter(None, csv.reader(record))
                 if path != f"{folder.name}/METADATA"  # some vendors edit it after writing RECORD
             ]
     except (OSError, ValueError, csv.Error):
-        return None
-    if not (files and headers["Name"] and headers["Version"]):
-        return None
-    return Package("wheel", canonical_name(headers["Name"]), headers["Version"], files)
+        return [OwnedFile(f"{base}/{folder.name}/RECORD", "", -1)]  # no file has that size, so it shows as damaged
 
 
 def _hex(record_digest: str) -> str:
