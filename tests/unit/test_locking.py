@@ -186,7 +186,7 @@ def test_exports_use_the_users_mirror(site, tmp_path):
     assert engine == f"{site.mirror.url}/forge/{site.folder.name}/{archive.name}#{sha256(archive.read_bytes())}"
 
     document = yaml.safe_load(site.accelenv("export", "tiny", "--format", "environment-yml").stdout)
-    assert document["channels"] == [f"{site.mirror.url}/forge", "nodefaults"]
+    assert document["channels"] == [f"{site.mirror.url}/forge"]
     assert "pyengine=1.0=0" in document["dependencies"]
 
     requirements = tmp_path / "requirements.txt"

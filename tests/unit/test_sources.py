@@ -34,7 +34,7 @@ def test_each_way_to_name_a_conda_mirror(tmp_path, condarc):
 
 
 def test_order_of_index_settings(tmp_path):
-    files = {".config/pip/pip.conf": f"[global]\nindex_url = {MIRROR}/pip-file"}
+    files = {".config/pip/pip.conf": f"[global]\nindex_url = '{MIRROR}/pip-file'  # ours"}
     assert settings(tmp_path, files).wheels.main.url == f"{MIRROR}/pip-file"
     files = {".config/uv/uv.toml": f'[[index]]\nurl = "{MIRROR}/uv-file"\ndefault = true'}
     assert settings(tmp_path, files).wheels.main.url == f"{MIRROR}/uv-file"

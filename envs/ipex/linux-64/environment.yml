@@ -1,7 +1,6 @@
 name: accelenv-ipex
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   # conda-forge builds torchvision 0.23 against torch 2.8 for this Python.
   - python=3.13

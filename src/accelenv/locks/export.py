@@ -35,7 +35,7 @@ def environment_yml(lock: Lock, spec: Spec, sources: Sources) -> str:
     channels = [without_credentials(sources.conda.address(name)) for name in spec.channels]
     document = {
         "name": f"accelenv-{lock.variant.target.name}",
-        "channels": [*channels, "nodefaults"],
+        "channels": channels,  # no `nodefaults`: conda 26 asks the mirror for a channel of that name
         "dependencies": dependencies,
     }
     return yaml.safe_dump(document, sort_keys=False, width=1000)

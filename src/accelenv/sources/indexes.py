@@ -69,7 +69,7 @@ def _index(text: str, name: str = "") -> Index:
 
 
 def _from_pip(given: Mapping[str, str]) -> IndexSettings:
-    options = {key.replace("_", "-"): value.strip() for key, value in given.items()}
+    options = {key.replace("_", "-"): value.strip().strip("\"'") for key, value in given.items()}
     main, proxy = options.get("index-url"), options.get("proxy")
     return IndexSettings(
         main=_index(main) if main else None,
@@ -84,7 +84,7 @@ def _from_pip(given: Mapping[str, str]) -> IndexSettings:
 def _pip_file_options(environ: Mapping[str, str]) -> dict[str, str]:
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in _pip_files(environ):
-        parser = configparser.RawConfigParser(strict=False)
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
         try:
             parser.read_string(read_text(path), source=path.name)
         except configparser.Error as error:
