@@ -13,6 +13,18 @@ from support.command import Accelenv
 SEEN_BY_KERAS = "import keras; print(keras.backend.backend())"
 
 
+def test_importing_the_frameworks_compiles_nothing(install, accelenv):
+    accelenv("envs", "remove", install("cpu").name)  # other tests' imports would have mended it
+    install("cpu")
+    code = (
+        "import sys\n"
+        "sys.addaudithook(lambda event, a: event == 'compile' and str(a[1]).endswith('.py') and print(a[1]))\n"
+        "import torch, torchvision, tensorflow, jax, keras"
+    )
+    fresh = accelenv("run", "cpu", "--", "python", "-B", "-c", code)
+    assert fresh.stdout == ""
+
+
 def test_ipex_passes(install, run_checks):
     install("ipex")
     report = run_checks("ipex", status=0)

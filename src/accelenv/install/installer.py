@@ -82,7 +82,10 @@ def _link_packages(
     environment.delete()  # built in place: an environment's path is written into its files
     with progress.step(f"installing {len(lock.conda.packages)} conda packages") as update:
         conda.install(lock, environment.prefix, update)
-    with progress.step(f"installing {len(lock.pip.wheels)} wheels") as update:
+    with (
+        progress.step(f"installing {len(lock.pip.wheels)} wheels") as update,
+        bytecode.head_start(environment, conda.lease),
+    ):
         uv.install(spec, lock.pip.wheels, environment.prefix, update)
     cxx_runtime.preload(environment.prefix)
     return _faulty_packages(lock, environment, check)
