@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import runpy
+import subprocess
 from pathlib import Path
 
 import nox
@@ -16,8 +18,22 @@ nox.options.default_venv_backend = "none"  # they all share the environment of s
 
 
 def tool(session: nox.Session, name: str, *arguments: str) -> None:
-    folder = runpy.run_path(str(ROOT / "scripts/toolenv.py"))["ensure"]()
-    session.run(str(folder / name), *arguments, external=True)
+    session.run(str(tools() / name), *arguments, external=True)
+
+
+def tools() -> Path:
+    return runpy.run_path(str(ROOT / "scripts/toolenv.py"))["ensure"]()
+
+
+def conda_tools(session: nox.Session, group: str) -> str:
+    found = subprocess.run(
+        [tools() / "python", ROOT / "scripts/condatools.py", group], stdout=subprocess.PIPE, text=True
+    )
+    if found.returncode == 3:
+        session.skip(f"not run: no {group} for this platform")
+    elif found.returncode != 0:
+        session.error(f"couldn't install {group}")
+    return found.stdout.strip()
 
 
 def accelenv(session: nox.Session, *arguments: str) -> None:
@@ -28,14 +44,51 @@ def accelenv(session: nox.Session, *arguments: str) -> None:
 def add_test_session(target: str) -> None:
     def test(session: nox.Session) -> None:
         # A --report after `--` comes later on the command line, and wins.
-        accelenv(session, "test", target, "--report", str(ROOT / "reports" / target))
+        accelenv(session, "test", target, "--build", "--report", str(ROOT / "reports" / target))
 
     test.__doc__ = f"Install the {target} target and run the conformance suite in it."
     nox.session(name=f"test-{target}")(test)
 
 
+def add_build_session(target: str) -> None:
+    def build(session: nox.Session) -> None:
+        accelenv(session, "build", target)
+
+    build.__doc__ = f"Build the {target} image from this checkout."
+    nox.session(name=f"build-{target}")(build)
+
+
 for name in TARGETS:
     add_test_session(name)
+    if (ROOT / "images" / name).is_dir():
+        add_build_session(name)
+
+
+@nox.session
+def publish(session: nox.Session) -> None:
+    """Push a tested image: `-- TARGET --registry REPOSITORY`."""
+    if os.environ.get("GITHUB_ACTIONS") or os.environ.get("ACCELENV_SIGNING_KEY") or "--key" in str(session.posargs):
+        session.env["PATH"] = f"{os.environ['PATH']}:{conda_tools(session, 'cosign')}"
+    accelenv(session, "push")
+
+
+@nox.session
+def scan(session: nox.Session) -> None:
+    """Build an image afresh, and fail on critical vulnerabilities that have a fix: `-- TARGET`."""
+    build = [tools() / "accelenv", "build", "--no-cache", *session.posargs]
+    built = subprocess.run(build, stdout=subprocess.PIPE, text=True)
+    if built.returncode != 0:
+        session.error("the build failed")
+    grype = f"{conda_tools(session, 'grype')}/grype"
+    session.run(grype, f"docker:{built.stdout.strip()}", "--only-fixed", "--fail-on=critical", external=True)
+
+
+@nox.session(name="lock-kit")
+def lock_kit(session: nox.Session) -> None:
+    """Lock accelenv's own dependencies, for the images. `-- --upgrade` takes the newest."""
+    options = "--quiet --universal --python-version=3.11 --generate-hashes --no-annotate --output-file=images/kit.lock"
+    command = "--custom-compile-command=scripts/nox -s lock-kit"
+    tool(session, "uv", "pip", "compile", "pyproject.toml", *options.split(), command, *session.posargs)
 
 
 @nox.session
@@ -49,8 +102,20 @@ def lint(session: nox.Session) -> None:
     """Style, the boundary between host and guest, and stale locks."""
     tool(session, "ruff", "check", *session.posargs)
     tool(session, "ruff", "format", "--check")
-    tool(session, "lint-imports", "--no-cache")
+    tool(session, "lint-imports", "--no-cache", "--no-logo")
     tool(session, "accelenv", "lock", "--check")
+
+
+@nox.session(name="lint-files")
+def lint_files(session: nox.Session) -> None:
+    """Dockerfiles, workflows and shell scripts."""
+    tool(session, "hadolint", *map(str, sorted(Path("images").glob("*/Dockerfile"))))
+    tool(session, "zizmor", "--offline", "--quiet", ".github/workflows")
+    linters = conda_tools(session, "linters")
+    session.run(f"{linters}/actionlint", f"-shellcheck={linters}/shellcheck", external=True)
+    scripts = [Path(".ci/run"), *Path("images/steps").glob("*.sh"), *Path("scripts/testbed").iterdir()]
+    scripts += Path(".github").glob("*.sh")
+    session.run(f"{linters}/shellcheck", "--external-sources", *map(str, sorted(scripts)), external=True)
 
 
 @nox.session
@@ -73,6 +138,14 @@ def tests(session: nox.Session) -> None:
 def integration(session: nox.Session) -> None:
     """Install real environments, and break them. `-- --gpu-packages` adds the CUDA targets."""
     pytest(session, "tests/integration")
+
+
+@nox.session
+def images(session: nox.Session) -> None:
+    """Build, run, publish and pull the cpu image on the test bed. Needs root: see scripts/testbed/up."""
+    session.run("scripts/testbed/up", external=True)
+    on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
+    session.run(*on_testbed, "-o", "testpaths=tests/images", *session.posargs, external=True)
 
 
 @nox.session

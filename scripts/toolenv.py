@@ -20,16 +20,17 @@ def ensure() -> Path:
     if python.exists() and stamp.exists() and stamp.read_text() == wanted:
         return folder / "bin"
     print(f"Setting up the tools in {folder}", file=sys.stderr)
+    base = os.path.realpath(sys.executable)  # this Python may be the one in the folder that goes
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     # pip and not uv, because pip is what knows the user's mirror. It keeps nothing outside the folder.
     variables = {**os.environ, "TMPDIR": str(folder), "PIP_USER": "0"}
     install = ["install", "--quiet", "--no-cache-dir", "--disable-pip-version-check", "--editable", f"{ROOT}[dev]"]
-    if subprocess.run([sys.executable, "-m", "venv", folder], capture_output=True).returncode == 0:
+    if subprocess.run([base, "-m", "venv", folder], capture_output=True).returncode == 0:
         pip = [str(python), "-m", "pip"]
     else:  # Debian packages ensurepip separately
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], capture_output=True)
-        pip = [sys.executable, "-m", "pip", "--python", str(python)]
+        subprocess.run([base, "-m", "venv", "--without-pip", folder], capture_output=True)
+        pip = [base, "-m", "pip", "--python", str(python)]
     installed = subprocess.run([*pip, *install], env=variables, stderr=subprocess.PIPE, text=True)
     if installed.returncode != 0:
         sys.exit(
@@ -45,3 +46,7 @@ def _folder() -> Path:
     if not home:
         return ROOT / ".nox/tools"
     return Path(home).expanduser().resolve() / "tools" / hashlib.sha256(os.fsencode(ROOT)).hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    print(ensure())

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from accelenv import resources
 from accelenv.errors import BadInput
 
 
@@ -19,6 +20,8 @@ class Home(NamedTuple):
         chosen = os.environ.get("ACCELENV_HOME")
         if chosen:
             root = Path(chosen).expanduser()
+        elif resources.IMAGE_TARGET:
+            root = Path(f"/tmp/accelenv-{os.getuid()}")  # under Kubernetes or Apptainer, the home may be read-only
         elif os.uname().sysname == "Darwin":
             root = Path.home() / ".accelenv"  # "Application Support" has a space, which trips build tools
         else:

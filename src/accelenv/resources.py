@@ -11,8 +11,12 @@ GUEST_PACKAGE = _PACKAGE.parent / "accelenv_guest"
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent.parent
 CONFORMANCE_SUITE = DATA / "tests" / "conformance"
 
+# Inside an image the kit has one target, which is already installed at a fixed place.
+IMAGE_PREFIX = Path("/opt/env")
+IMAGE_TARGET = (DATA / "target").read_text().strip() if (DATA / "target").is_file() else None
+
 
 def envs_folder() -> Path:
     """Where targets.toml, the specs and the locks are."""
     chosen = os.environ.get("ACCELENV_ENVS")
-    return Path(chosen).expanduser().absolute() if chosen else DATA / "envs"
+    return Path(chosen).expanduser().absolute() if chosen and not IMAGE_TARGET else DATA / "envs"

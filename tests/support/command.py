@@ -46,6 +46,7 @@ def bare_variables(home):
         "PATH": os.environ["PATH"],
         "HOME": home,
         "PIP_CONFIG_FILE": os.devnull,
+        "DOCKER_HOST": f"unix://{home}/no-engine.sock",
         "UV_NO_CONFIG": "1",
         "UV_HTTP_RETRIES": "0",
         "https_proxy": closed,

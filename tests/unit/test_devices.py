@@ -13,20 +13,12 @@ from accelenv.launch import device, isolation
 from accelenv.launch.device import Device
 from accelenv.locks.lock import Lock, variants
 from accelenv.machine import fit, gpus
-from accelenv.machine.gpus import INTEL, NVIDIA, Gpus, NvidiaDriver, NvidiaGpu, PciGpu
+from accelenv.machine.gpus import INTEL, NVIDIA, Gpus, NvidiaDriver, PciGpu
 from accelenv.machine.system import System, this_system, variant_for
+from support.machines import intel, nvidia
 
 TARGETS = targets.all_targets()
 LINUX = System("linux-64", "2.36")
-
-
-def nvidia(capability="8.6", driver="570.169", count=1, visible=None):
-    found = [NvidiaGpu("GPU", capability, f"GPU-{number}abc") for number in range(count)]
-    return Gpus([PciGpu(NVIDIA, 0x2507)], NvidiaDriver(driver, found), cuda_visible_devices=visible)
-
-
-def intel(pci_id, can_open=True):
-    return Gpus([PciGpu(INTEL, pci_id, "/dev/dri/renderD128", can_open)])
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_skips_are_no_pass():
 def test_reports_keep_messages_as_text(tmp_path):
     message = "a | <b> \x1b[31m\n# heading"
     checks = Check("f.py::a", "passed"), Check("f.py::b", "failed", message), Check("f.py::c", "skipped", "why")
-    report.write(result_of("xpu", *checks), tmp_path)
+    report.write(report.as_document(result_of("xpu", *checks)), tmp_path)
     document = json.loads((tmp_path / "report.json").read_text())
     assert [document[key] for key in ("target", "evidence", "passed", "failed", "skipped")] == [
         "xpu",

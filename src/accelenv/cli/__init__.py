@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import click
 
-from accelenv import __version__
-from accelenv.cli import environments, locks, running
+from accelenv import __version__, resources
+from accelenv.cli import environments, images, locks, running
+from accelenv.errors import MachineCannot
+
+_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -25,11 +28,18 @@ for command in (
     environments.envs,
     running.run,
     running.test,
+    images.build,
+    images.push,
+    images.pull,
 ):
     accelenv.add_command(command)
 
 
 def dispatch(arguments: list[str]) -> int:
+    if resources.IMAGE_TARGET and arguments and arguments[0] in set(accelenv.commands) - _COMMANDS_OF_AN_IMAGE:
+        raise MachineCannot(
+            f"`{arguments[0]}` doesn't work inside an image.", "Run it outside, and build the image again."
+        )
     try:
         return int(accelenv.main(arguments, prog_name="accelenv", standalone_mode=False) or 0)
     except click.ClickException as usage:

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 import click
 
 target_argument = click.argument("target", default="auto")
+engine_option = click.option(
+    "--engine", type=click.Choice(["docker", "podman"]), help="By default, the first that answers. [ACCELENV_ENGINE]"
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

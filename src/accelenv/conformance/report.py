@@ -35,8 +35,7 @@ def prepare_folder(folder: Path) -> None:
         raise BadInput(f"Can't write the report in {folder}.", "Choose another folder.")
 
 
-def write(result: Result, folder: Path) -> None:
-    document = as_document(result)
+def write(document: dict[str, Any], folder: Path) -> None:
     texts = json.dumps(document, indent=2) + "\n", _markdown(document), _junit(document)
     write_files({folder / name: text for name, text in zip(_FILES, texts, strict=True)})
 
@@ -50,6 +49,7 @@ def as_document(result: Result) -> dict[str, Any]:
         "target": target.name,
         "platform": result.lock.variant.platform.name,
         "lock": result.lock.digest,
+        "image": None,  # only the host knows an image's id
         "evidence": result.evidence,
         "ok": result.ok,
         "complete": result.complete,
@@ -73,6 +73,7 @@ def _markdown(report: dict[str, Any]) -> str:
         "- Versions: " + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
         "- The target declares: " + ", ".join(f"{name} on {on}" for name, on in report["declared_devices"].items()),
         f"- Lock `{report['lock'][:12]}`, {report['date']}, {report['seconds']} s",
+        *([f"- Image `{report['image']}`"] if report["image"] else []),
         "",
         "| Check | Outcome | Notes |",
         "| --- | --- | --- |",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from accelenv import resources
 from accelenv.errors import CheckFailed
 from accelenv.locks.lock import Lock
 
@@ -56,6 +57,7 @@ class Result:
         name = self.lock.variant.target.name
         if self.count("failed"):
             damaged = any(check.outcome == "failed" and not check.uses_device for check in self.checks)
+            damaged = damaged and not resources.IMAGE_TARGET
             raise CheckFailed(
                 f"The {name} environment failed {self.count('failed')} of its checks.",
                 f"`accelenv install {name} --repair` restores it to its lock."

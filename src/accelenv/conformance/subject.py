@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from accelenv.inspection import files, gpu_libraries, packages, versions
+from accelenv import resources
+from accelenv.inspection import files, gpu_libraries, left_out, packages, versions
 from accelenv.locks.lock import Lock
 
 
@@ -37,10 +38,14 @@ def _inspect(lock: Lock, prefix: Path, library_path: str) -> dict[str, Any]:
     target = lock.variant.target
     installed = packages.installed(prefix)
     site = packages.site_packages(prefix)
+    damaged = files.damaged(prefix, installed, read_contents=True)
+    if resources.IMAGE_TARGET:
+        excused = left_out.pattern()
+        damaged = [each for each in damaged if not (each.problem == "missing" and excused.match(each.path))]
     folders = list(filter(None, library_path.split(":")))
     return {
         "differences": [asdict(each) for each in versions.differences(lock, installed)],
-        "damaged": [asdict(each) for each in files.damaged(prefix, installed, read_contents=True)],
+        "damaged": [asdict(each) for each in damaged],
         "collisions": [asdict(each) for each in files.collisions(installed)],
         "gpu_packages": versions.gpu_packages(installed),
         "cuda_majors": versions.cuda_majors(installed),

@@ -26,10 +26,10 @@ from accelenv.tools.uv import Uv
 Scrutiny = Literal["receipt", "sizes", "contents"]
 
 
-def install(lock: Lock, home: Home, scrutiny: Scrutiny = "receipt") -> Environment:
+def install(lock: Lock, home: Home, scrutiny: Scrutiny = "receipt", at: Environment | None = None) -> Environment:
     spec = freshness.require_fresh(lock)
     preflight.require_floor(lock, this_system())
-    environment = Environment.of(lock, home)
+    environment = at or Environment.of(lock, home)
     if _is_sound(lock, environment, scrutiny):
         return environment
     sources = Sources.from_settings()

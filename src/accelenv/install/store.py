@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from accelenv import resources
 from accelenv.home import Home
 from accelenv.locks.lock import Lock
 from accelenv.targets import require_format
@@ -33,6 +34,8 @@ class Environment(NamedTuple):
 
     @classmethod
     def of(cls, lock: Lock, home: Home) -> Environment:
+        if lock.variant.target.name == resources.IMAGE_TARGET:
+            return cls(resources.IMAGE_PREFIX)
         return cls(home.environments / f"{lock.variant.target.name}-{lock.digest[:12]}")
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NoReturn
 
-from accelenv import messages
+from accelenv import messages, resources
 from accelenv.errors import BadInput
 from accelenv.home import Home
 from accelenv.install.store import Environment
@@ -15,24 +15,30 @@ from accelenv.machine import gpus
 from accelenv.machine.choice import choose_target, lock_for_this_machine
 
 
-def run(command: list[str], target: str = "auto", device: str | None = None, backend: str | None = None) -> NoReturn:
-    device = device or os.environ.get("ACCELENV_DEVICE")
-    backend = backend or os.environ.get("ACCELENV_BACKEND")
+def request_for(
+    command: list[str], target: str, device: str | None, backend: str | None, *, for_image: bool = False
+) -> plan.Request:
     if not command:
         raise BadInput("There is no command to run.", "Put it after `--`, as in `accelenv run -- python train.py`.")
+    device = device or os.environ.get("ACCELENV_DEVICE")
     parsed = Device.parse(device) if device else None
-    chosen = choose_target(target, parsed.kind if parsed else None)
-    lock = lock_for_this_machine(chosen)
+    chosen = choose_target(target, parsed.kind if parsed else None, for_image=for_image)
     uses_gpu = (parsed.kind if parsed else chosen.device) != "cpu"
-    request = plan.Request(chosen, parsed, backend, gpus.collect() if uses_gpu else gpus.Gpus())
+    facts = gpus.collect() if uses_gpu else gpus.Gpus()
+    return plan.Request(chosen, parsed, backend or os.environ.get("ACCELENV_BACKEND"), facts)
+
+
+def run(command: list[str], target: str = "auto", device: str | None = None, backend: str | None = None) -> NoReturn:
+    request = request_for(command, target, device, backend)
+    lock = lock_for_this_machine(request.target)
     plan.validate(request, os.environ)
     home = Home.from_settings()
     environment = Environment.of(lock, home)
-    if environment.receipt() is None:
-        from accelenv.install import installer
+    if not resources.IMAGE_TARGET:
+        if environment.receipt() is None:
+            from accelenv.install import installer
 
-        installer.install(lock, home)
-    environment.note_use()
-    variables = plan.variables(request, environment, home, os.environ)
-    messages.say(f"running in the native {chosen.name} environment")
-    execute.become(command, variables)
+            installer.install(lock, home)
+        environment.note_use()
+        messages.say(f"running in the native {request.target.name} environment")
+    execute.become(command, plan.variables(request, environment, home, os.environ))

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from accelenv import messages, targets
-from accelenv.errors import MachineCannot
+from accelenv import messages, resources, targets
+from accelenv.errors import BadInput, MachineCannot
 from accelenv.locks.lock import Lock
 from accelenv.machine import fit, gpus
-from accelenv.machine.system import this_system, variant_for
+from accelenv.machine.system import System, this_system, variant_for
 from accelenv.targets import Target
 
 
-def choose_target(name: str, device: str | None = None) -> Target:
+def choose_target(name: str, device: str | None = None, *, for_image: bool = False) -> Target:
     """`auto` is the best target for this machine, among those for `device` if that names a GPU."""
+    if resources.IMAGE_TARGET:
+        if name not in ("auto", resources.IMAGE_TARGET):
+            raise BadInput(f"This image holds only the {resources.IMAGE_TARGET} target.", "Leave the target out.")
+        name = resources.IMAGE_TARGET
     if name != "auto":
         return targets.find(name)
     known = list(targets.all_targets().values())
     system = this_system()
+    if for_image and system.platform.startswith("osx"):  # a Mac's containers are Linux, with no GPU
+        system = System("linux-aarch64" if system.platform == "osx-arm64" else "linux-64", "")
     wanted = [target for target in known if target.device == device != "cpu"]
     if wanted and not any(system.platform in target.platforms for target in wanted):
         return wanted[0]  # so that the refusal names what the device needs

@@ -1,0 +1,11 @@
+#!/bin/sh
+# Installs a target at /opt/env, through the code of `accelenv install`, and sets its GPU libraries apart.
+set -eu
+# shellcheck source=images/steps/mirrors.sh
+. "$(dirname "$0")/mirrors.sh"
+
+if [ -s /run/secrets/vendor ]; then ACCELENV_INDEX_PYTORCH_XPU=$(cat /run/secrets/vendor); fi
+export ACCELENV_INDEX_PYTORCH_XPU="${ACCELENV_INDEX_PYTORCH_XPU:-}"
+ACCELENV_HOME=/opt/build PYTHONPATH=/build/src SOURCE_DATE_EPOCH=1 \
+  /opt/installer/bin/python -m accelenv.images.populate "$1" /layers/gpu
+rm -rf /opt/build

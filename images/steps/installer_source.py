@@ -1,0 +1,26 @@
+"""Copies only the kit's code that installing runs: `installer_source.py SOURCE DESTINATION`.
+
+The environment's layers depend on this copy, so a change to any other code, or to a comment, leaves them cached.
+"""
+
+import ast
+import sys
+from pathlib import Path
+
+source, destination = map(Path, sys.argv[1:])
+# The last two are started as programs, so no import leads to them.
+waiting = ["accelenv.images.populate", "accelenv.tools.rattler_worker", "accelenv_guest.compile_sources"]
+while waiting:
+    name = waiting.pop()
+    base = Path(*name.split("."))
+    path = next((each for each in (base.with_suffix(".py"), base / "__init__.py") if (source / each).is_file()), None)
+    if path is None or (destination / path).exists():
+        continue
+    tree = ast.parse((source / path).read_text(encoding="utf-8"))
+    (destination / path).parent.mkdir(parents=True, exist_ok=True)
+    # The top package holds only the version, which must not rebuild gigabytes at each release.
+    (destination / path).write_text("" if name == "accelenv" else ast.unparse(tree), encoding="utf-8")
+    waiting.append(name.rpartition(".")[0] or name)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("accelenv"):
+            waiting += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]

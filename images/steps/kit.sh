@@ -1,0 +1,18 @@
+#!/bin/sh
+# The last step: makes the kit a command, and tells the linker of the environment's CUDA libraries.
+set -eu
+
+echo "$1" >/opt/accelenv/target
+cat >/usr/local/bin/accelenv <<'SCRIPT'
+#!/bin/sh
+exec /opt/accelenv/venv/bin/python -I -m accelenv "$@"
+SCRIPT
+chmod 755 /usr/local/bin/accelenv
+python3 -B -m compileall -q --invalidation-mode checked-hash /opt/accelenv/src/accelenv
+# The clone's umask may have kept its files from other users.
+find /opt/accelenv -path /opt/accelenv/venv -prune -o ! -perm -o=r -exec chmod a+rX {} +
+
+# Not LD_LIBRARY_PATH, which Kubernetes manifests and Apptainer replace.
+find /opt/env/lib/python3.??/site-packages -maxdepth 3 -path '*/nvidia/*/lib' | sort >/etc/ld.so.conf.d/00-accelenv.conf
+ldconfig -X
+rm -f /var/cache/ldconfig/aux-cache

@@ -1,0 +1,1 @@
+"""Building and running the targets as container images."""

@@ -1,0 +1,72 @@
+"""Runs inside an image's build: `python -m accelenv.images.populate TARGET GPU_LAYER`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from rattler import Channel
+
+from accelenv import messages, resources, targets
+from accelenv.errors import AccelenvError
+from accelenv.home import Home
+from accelenv.inspection import left_out, packages
+from accelenv.install import installer
+from accelenv.install.store import Environment
+from accelenv.launch.isolation import cuda_toolkit
+from accelenv.locks.lock import Lock
+from accelenv.machine.system import this_system, variant_for
+
+_GPU_RUNTIME = re.compile(r"nvidia-|intel-(?!extension)|onemkl-|oneccl|(mkl|impi-rt|dpcpp-cpp-rt|tbb|tcmlib|umf)$")
+
+
+def populate(target: str, gpu_layer: Path) -> None:
+    lock = Lock.load(variant_for(targets.find(target), this_system()))
+    prefix = installer.install(lock, Home.from_settings(), at=Environment(resources.IMAGE_PREFIX)).prefix
+    if toolkit := cuda_toolkit(packages.site_packages(prefix)):
+        (prefix / "cuda").symlink_to(toolkit.relative_to(prefix))  # a name that the Dockerfile can know
+    _leave_out(prefix)
+    _forget_the_mirror(lock, prefix)
+    for package in packages.installed(prefix):
+        if package.kind == "wheel" and _GPU_RUNTIME.match(package.name):
+            for path in (prefix / file.path for file in package.files):
+                if os.path.lexists(path):
+                    os.renames(path, gpu_layer / path.relative_to("/"))
+    for root in (prefix, gpu_layer):  # equal files then make equal layers, which nobody pulls twice
+        for folder, subfolders, names in os.walk(root):
+            for name in (".", *subfolders, *names):
+                os.utime(f"{folder}/{name}", (0, 0), follow_symlinks=False)
+
+
+def _leave_out(prefix: Path) -> None:
+    unwanted = left_out.pattern()
+    for folder, subfolders, names in os.walk(prefix, topdown=False):
+        for name in (*names, *subfolders):
+            path = Path(folder, name)
+            if unwanted.match(str(path.relative_to(prefix))):
+                path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
+def _forget_the_mirror(lock: Lock, prefix: Path) -> None:
+    """The records of an image must not depend on the mirror, or tell of it."""
+    for package in lock.conda.packages:
+        path = prefix / "conda-meta" / f"{package.stem}.json"
+        record = json.loads(path.read_bytes())
+        channel = Channel(package.channel).base_url
+        record |= {"channel": channel, "url": f"{channel}{package.subdir}/{package.file}"}
+        for key in ("extracted_package_dir", "link"):
+            record.pop(key, None)
+        record["files"].sort()
+        record["paths_data"]["paths"].sort(key=lambda entry: entry["_path"])
+        path.write_text(json.dumps(record, sort_keys=True))
+
+
+if __name__ == "__main__":
+    try:
+        populate(sys.argv[1], Path(sys.argv[2]))
+    except AccelenvError as error:
+        messages.error(str(error))
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Images in a registry: tags, attachments and signatures."""
