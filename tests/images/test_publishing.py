@@ -52,7 +52,7 @@ def test_evidence_and_sbom_are_attached(pushed, tested):
     packages = attachment(entry["annotations"], "accelenv.sbom")["packages"][1:]
     licences = {each["externalRefs"][0]["referenceLocator"].split("@")[0]: each["licenseDeclared"] for each in packages}
     assert (licences["pkg:conda/python"], licences["pkg:pypi/jax"]) == ("Python-2.0", "Apache-2.0")
-    assert "GPL" in licences["pkg:deb/debian/bash"]
+    assert "GPL-3.0-or-later" in licences["pkg:deb/debian/bash"]
     assert [name for name, licence in licences.items() if licence == "NOASSERTION"] == []
 
 

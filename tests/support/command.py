@@ -1,6 +1,7 @@
 """Running accelenv as a user does."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ class Accelenv:
     def __init__(self, variables, program=(sys.executable, "-m", "accelenv")):
         self.variables = {name: str(value) for name, value in variables.items()}
         self.program = list(program)
+        # A shell's background job ignores Ctrl-C, and would pass that on. A handler is not passed on.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(self, *arguments, variables=None, **options):
         merged = {**self.variables, **(variables or {})}

@@ -30,7 +30,7 @@ class Component(NamedTuple):
     name: str
     version: str
     purl: str
-    licence: str  # as the package words it
+    licences: list[str]  # all that apply, as the package words them
     sha256: str = ""
 
 
@@ -43,23 +43,30 @@ def _system_packages() -> Iterator[Component]:
             _, name, version, processor, source = line.split()
             details = f"arch={processor}&distro={distribution}&upstream={quote(source)}"
             purl = f"pkg:deb/{release['ID']}/{quote(name)}@{quote(version)}?{details}"
-            yield Component(name, version, purl, _debian_licence(name))
+            yield Component(name, version, purl, _debian_licences(name))
 
 
-def _debian_licence(package: str) -> str:
+def _debian_licences(package: str) -> list[str]:
     path = Path("/usr/share/doc", package, "copyright")
     if not path.exists():
-        return ""
+        return []
     text = path.read_text(errors="replace")
     named = re.findall(r"^License: *(\S.*)", text, re.MULTILINE) or re.findall(r"common-licenses/([\w.+-]*\w)", text)
-    return " AND ".join(f"({name})" if " " in name else name for name in sorted(set(named))) or f"See {path}"
+    return sorted(set(map(_from_debian_name, named))) or [f"See {path}"]
+
+
+def _from_debian_name(name: str) -> str:
+    gnu = re.fullmatch(r"(A?GPL|LGPL|GFDL)-(\d)(\.\d)?(\+)?", name)
+    if gnu:
+        return f"{gnu[1]}-{gnu[2]}{gnu[3] or '.0'}-{'or-later' if gnu[4] else 'only'}"
+    return "MIT" if name == "Expat" else name
 
 
 def _conda_packages(lock: Lock) -> Iterator[Component]:
     for each in lock.conda.packages:
         details = f"build={each.build}&channel={each.channel}&subdir={each.subdir}"
         purl = f"pkg:conda/{each.name}@{quote(each.version)}?{details}"
-        yield Component(each.name, each.version, purl, each.license, each.sha256)
+        yield Component(each.name, each.version, purl, [each.license], each.sha256)
 
 
 def _wheels(lock: Lock) -> Iterator[Component]:
@@ -75,15 +82,18 @@ def _wheels(lock: Lock) -> Iterator[Component]:
             stated = [*fields.get_all("License-Expression", []), *fields.get_all("License", []), "; ".join(classifiers)]
             licence = next((text for text in stated if text.strip() not in ("", "UNKNOWN")), "")
             yield Component(
-                name, version, f"pkg:pypi/{name}@{quote(version)}", licence, hashes.get(name, "") * in_target
+                name, version, f"pkg:pypi/{name}@{quote(version)}", [licence], hashes.get(name, "") * in_target
             )
-    yield Component("accelenv", __version__, f"pkg:generic/accelenv@{__version__}", "Apache-2.0")
+    yield Component("accelenv", __version__, f"pkg:generic/accelenv@{__version__}", ["Apache-2.0"])
+
+
+def _expression(licences: list[str], extracted: dict[str, str]) -> str:
+    terms = list(dict.fromkeys(_licence_id(text, extracted) for text in licences if text))
+    return " AND ".join(f"({term})" if " " in term and len(terms) > 1 else term for term in terms) or _UNKNOWN
 
 
 def _licence_id(text: str, extracted: dict[str, str]) -> str:
     """An SPDX expression where the package's words are one. Otherwise a reference to the words themselves."""
-    if not text:
-        return _UNKNOWN
     try:
         if "licenseref" not in text.lower():
             return canonicalize_license_expression(text)
@@ -103,7 +113,7 @@ def document(name: str, image_id: str, components: list[Component]) -> dict[str,
             "SPDXID": f"SPDXRef-Package-{number}",
             "name": each.name,
             "versionInfo": each.version,
-            "licenseDeclared": _licence_id(each.licence, extracted),
+            "licenseDeclared": _expression(each.licences, extracted),
             "externalRefs": [
                 {"referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": each.purl}
             ],
