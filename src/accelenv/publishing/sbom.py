@@ -78,13 +78,20 @@ def _wheels(lock: Lock) -> Iterator[Component]:
             in_target = prefix == resources.IMAGE_PREFIX
             if in_target and name in lock.conda.provided:
                 continue
-            classifiers = [c.rpartition(":: ")[2] for c in fields.get_all("Classifier", []) if c.startswith("License")]
-            stated = [*fields.get_all("License-Expression", []), *fields.get_all("License", []), "; ".join(classifiers)]
-            licence = next((text for text in stated if text.strip() not in ("", "UNKNOWN")), "")
-            yield Component(
-                name, version, f"pkg:pypi/{name}@{quote(version)}", [licence], hashes.get(name, "") * in_target
-            )
+            purl = f"pkg:pypi/{name}@{quote(version)}"
+            yield Component(name, version, purl, _wheel_licences(folder), hashes.get(name, "") * in_target)
     yield Component("accelenv", __version__, f"pkg:generic/accelenv@{__version__}", ["Apache-2.0"])
+
+
+def _wheel_licences(dist_info: Path) -> list[str]:
+    """What its metadata states. Where that is silent, the licence files that it ships."""
+    fields = Distribution.at(dist_info).metadata
+    classifiers = [c.rpartition(":: ")[2] for c in fields.get_all("Classifier", []) if c.startswith("License")]
+    for text in (*fields.get_all("License-Expression", []), *fields.get_all("License", []), "; ".join(classifiers)):
+        if text.strip() not in ("", "UNKNOWN"):
+            return [text]
+    shipped = (path for path in sorted(dist_info.rglob("*")) if re.match("licen[cs]e|copying", path.name.lower()))
+    return [path.read_text(errors="replace").strip() for path in shipped if path.is_file()]
 
 
 def _expression(licences: list[str], extracted: dict[str, str]) -> str:
