@@ -140,12 +140,32 @@ def integration(session: nox.Session) -> None:
     pytest(session, "tests/integration")
 
 
+def pytest_on_testbed(session: nox.Session, folder: str, *arguments: str) -> None:
+    on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
+    session.run(*on_testbed, "-o", f"testpaths={folder}", *arguments, *session.posargs, external=True)
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """Submit jobs to a real Slurm on the test bed, and shellcheck every kind of script. Needs root."""
+    session.run("scripts/testbed/slurm", external=True)
+    session.env["PATH"] = f"{os.environ['PATH']}:{conda_tools(session, 'linters')}"
+    pytest_on_testbed(session, "tests/cluster", "-m", "not slow")
+
+
+@nox.session(name="cluster-slow")
+def cluster_slow(session: nox.Session) -> None:
+    """A real time limit, pre-emption, two nodes, Apptainer and the cuda target on that Slurm. Needs 25 GB."""
+    session.run("scripts/testbed/slurm", external=True)
+    session.run("scripts/testbed/up", "apptainer", external=True)
+    pytest_on_testbed(session, "tests/cluster", "-m", "slow", "--gpu-packages")
+
+
 @nox.session
 def images(session: nox.Session) -> None:
     """Build, run, publish and pull the cpu image on the test bed. Needs root: see scripts/testbed/up."""
     session.run("scripts/testbed/up", external=True)
-    on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
-    session.run(*on_testbed, "-o", "testpaths=tests/images", *session.posargs, external=True)
+    pytest_on_testbed(session, "tests/images")
 
 
 @nox.session

@@ -22,7 +22,7 @@ COPY images/left-out.txt /build/images/
 COPY envs/targets.toml /build/envs/
 COPY envs/cuda /build/envs/cuda
 RUN --mount=type=secret,id=ca --mount=type=secret,id=pip --mount=type=secret,id=condarc \
-    sh /steps/environment.sh cuda
+    sh /steps/environment.sh cuda /layers/gpu
 
 # From stable to changing, so that a new kit costs a pull of a few MB.
 FROM system

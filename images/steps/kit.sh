@@ -8,6 +8,7 @@ cat >/usr/local/bin/accelenv <<'SCRIPT'
 exec /opt/accelenv/venv/bin/python -I -m accelenv "$@"
 SCRIPT
 chmod 755 /usr/local/bin/accelenv
+echo /opt/accelenv/src/accelenv_guest/on_path >"$(echo /opt/env/lib/python3.??/site-packages)/accelenv-helpers.pth"
 python3 -B -m compileall -q --invalidation-mode checked-hash /opt/accelenv/src/accelenv
 # The clone's umask may have kept its files from other users.
 find /opt/accelenv -path /opt/accelenv/venv -prune -o ! -perm -o=r -exec chmod a+rX {} +

@@ -23,7 +23,7 @@ COPY images/left-out.txt /build/images/
 COPY envs/targets.toml /build/envs/
 COPY envs/xpu /build/envs/xpu
 RUN --mount=type=secret,id=ca --mount=type=secret,id=pip --mount=type=secret,id=condarc --mount=type=secret,id=vendor \
-    sh /steps/environment.sh xpu
+    sh /steps/environment.sh xpu /layers/gpu
 
 # From stable to changing, so that a new kit costs a pull of a few MB.
 FROM system

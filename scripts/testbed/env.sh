@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# Source this to point docker and accelenv at the test bed. Keep TESTBED short: a socket lives in it.
+# Source this to point docker, Slurm and accelenv at the test bed. Keep TESTBED short: a socket lives in it.
 export TESTBED=${TESTBED:-/var/tmp/accelenv-testbed}
 export TESTBED_REGISTRY=127.0.0.1:${TESTBED_REGISTRY_PORT:-5077}
 export DOCKER_HOST=unix://$TESTBED/docker.sock
 export DOCKER_CONFIG=$TESTBED/client
 export CONTAINERS_CONF=$TESTBED/containers.conf CONTAINERS_STORAGE_CONF=$TESTBED/storage.conf
+export SLURM_CONF=$TESTBED/slurm/slurm.conf
 export PATH=$TESTBED/bin:$PATH
+export APPTAINER_NO_PRIVS=1 # the host's root lacks capabilities that Apptainer would hand on
 # The engine has no bridge, so that it leaves the host's firewall alone.
 export ACCELENV_BUILD_NETWORK=host
 export ACCELENV_BASE_IMAGE=localhost/accelenv-base:trixie

@@ -31,6 +31,10 @@ def _dispatch(arguments: list[str]) -> int:
         from accelenv.launch.run import run
 
         run(plain[0], **plain[1])
+    if arguments[:1] == ["step"]:  # on a compute node, where click isn't installed
+        from accelenv.jobs.step.main import main as step
+
+        return step(arguments[1:])
     from accelenv import cli
 
     return cli.dispatch(arguments)

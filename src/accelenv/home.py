@@ -40,6 +40,18 @@ class Home(NamedTuple):
         return self.root / "envs"
 
     @property
+    def images(self) -> Path:
+        return self.root / "images"
+
+    @property
+    def jobs(self) -> Path:
+        return self.root / "jobs"
+
+    @property
+    def kits(self) -> Path:
+        return self.root / "kits"
+
+    @property
     def cache(self) -> Path:
         # On the same filesystem as the environments, which hard-link their files from it.
         return self.root / "cache"

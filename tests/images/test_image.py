@@ -48,7 +48,10 @@ def test_nothing_of_the_build_stays(engine, image):
 def test_a_new_kit_changes_only_a_few_megabytes(changed_kit, engine, image):
     changed = changed_kit("build", "cpu").stdout.strip()
     old, new = (inspect(engine, name)["RootFS"]["Layers"] for name in (image, changed))
-    sizes = engine("history", "--human=false", "--format={{.Size}}", changed).stdout.split()
+    if engine.program == ["docker"]:
+        sizes = engine("history", "--human=false", "--format={{.Size}}", changed).stdout.split()
+    else:
+        sizes = [step["size"] for step in json.loads(engine("history", "--format=json", changed).stdout)]
     engine("rmi", changed)
     assert changed != image
     assert old[:-2] == new[:-2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from accelenv import __version__, resources
-from accelenv.cli import environments, images, locks, running
+from accelenv.cli import environments, images, jobs, locks, running
 from accelenv.errors import MachineCannot
 
 _COMMANDS_OF_AN_IMAGE = {"run", "test", "targets"}
@@ -31,6 +31,7 @@ for command in (
     images.build,
     images.push,
     images.pull,
+    jobs.submit,
 ):
     accelenv.add_command(command)
 

@@ -8,8 +8,10 @@ import click
 
 from accelenv import messages
 from accelenv.cli.common import engine_option, target_argument
+from accelenv.errors import BadInput
 from accelenv.home import Home
 from accelenv.machine.choice import choose_target
+from accelenv.machine.system import this_system
 
 if TYPE_CHECKING:
     from accelenv.images.engine import Engine
@@ -33,13 +35,17 @@ def _engine_and_recipe(name: str, engine_name: str | None, platform: str | None 
 @click.command()
 @target_argument
 @engine_option
-@click.option("--registry", metavar="REPOSITORY", help="Also give the image its name there, without pushing it.")
+@click.option(
+    "--registry", metavar="REPOSITORY", help="Also name the image for it. With --apptainer: take it from there."
+)
 @click.option("--base-image", metavar="IMAGE", help="A Debian or Ubuntu, by tag or digest. [ACCELENV_BASE_IMAGE]")
 @click.option("--network", metavar="NAME", help="The build's network, such as host. [ACCELENV_BUILD_NETWORK]")
 @click.option("--ca-bundle", metavar="FILE", help="Certificates to trust while building. [ACCELENV_CA_BUNDLE]")
 @click.option("--apt-sources", metavar="FILE", help="A sources.list to use while building. [ACCELENV_APT_SOURCES]")
 @click.option("--platform", type=click.Choice([*_PLATFORMS, *_PLATFORMS.values()]), help="Cross-build.")
 @click.option("--no-cache", is_flag=True, help="Run every step again, which takes up system updates.")
+@click.option("--apptainer", is_flag=True, help="Make an Apptainer image, without Docker, and print its path.")
+@click.option("--from", "source", metavar="SOURCE", help="With --apptainer: `locks`, an archive or a registry's image.")
 def build(
     target: str,
     engine: str | None,
@@ -50,14 +56,27 @@ def build(
     apt_sources: str | None,
     platform: str | None,
     no_cache: bool,
+    apptainer: bool,
+    source: str | None,
 ) -> None:
     """Build a target's image, and print its name."""
     from accelenv.images import build as building
     from accelenv.publishing.registry import Registry
 
+    options = building.Options(base_image, network, ca_bundle, apt_sources, no_cache)
+    if apptainer or source:
+        if engine or platform or network:
+            raise BadInput(
+                "Apptainer builds for this machine, on its network.", "Drop --engine, --platform and --network."
+            )
+        from accelenv.images import apptainer as sif
+        from accelenv.images.recipe import Recipe
+
+        home, recipe = Home.from_settings(), Recipe.of(choose_target(target, for_image=True), this_system().platform)
+        click.echo(sif.obtain(sif.Wanted.of(recipe, home, source, registry), home, options))
+        return
     repository = Registry(registry) if registry else None
     found, recipe = _engine_and_recipe(target, engine, platform)
-    options = building.Options(base_image, network, ca_bundle, apt_sources, no_cache)
     image = building.build(found, recipe, options, Home.from_settings())
     if repository:
         found.output("tag", image.id, f"{repository.name}:{recipe.tag}")

@@ -34,13 +34,11 @@ class Options:
 
 
 def build(engine: Engine, recipe: Recipe, options: Options, home: Home) -> Image:
-    spec = freshness.require_fresh(recipe.lock)
+    secrets, proxies = mirror_settings(recipe, options)
     if not engine.is_podman and engine.attempt("buildx", "version").returncode != 0:
         raise MachineCannot(
             "Docker has no BuildKit client.", "Install the package docker-buildx or docker-buildx-plugin."
         )
-    environ = {**os.environ, **({"ACCELENV_CA_BUNDLE": options.ca_bundle} if options.ca_bundle else {})}
-    sources = Sources.from_settings(environ)
     arguments = ["build", "--tag", recipe.local_name, "--label", f"{SOURCES_LABEL}={recipe.digest}"]
     arguments += ["--label", f"org.opencontainers.image.version={__version__}"]
     arguments += ["--build-arg", f"LOCK_DIGEST={recipe.lock.digest}", "--build-arg", f"SOURCE_COMMIT={source_commit()}"]
@@ -48,18 +46,17 @@ def build(engine: Engine, recipe: Recipe, options: Options, home: Home) -> Image
     arguments += ["--layers"] if engine.is_podman else ["--provenance=false", "--progress=plain", "--load"]
     if recipe.lock.variant.platform.name != engine.platform:
         arguments.append(f"--platform=linux/{recipe.architecture}")
-    if base := options.base_image or environ.get("ACCELENV_BASE_IMAGE"):
+    if base := options.base_image or os.environ.get("ACCELENV_BASE_IMAGE"):
         arguments += ["--build-arg", f"BASE_IMAGE={base}"]
-    if network := options.network or environ.get("ACCELENV_BUILD_NETWORK"):
+    if network := options.network or os.environ.get("ACCELENV_BUILD_NETWORK"):
         arguments.append(f"--network={network}")
     if options.no_cache:
         arguments.append("--no-cache")
     # By name alone: a proxy's address can hold a password. Engines keep these out of an image's history.
-    proxies = _proxies(sources)
     arguments += [f"--build-arg={name}" for name in proxies]
     with home.scratch("build") as scratch:
         recipe.write_context(scratch / "context")
-        for name, text in _secrets(spec, sources, options).items():
+        for name, text in secrets.items():
             (scratch / name).write_text(text)
             source = str(scratch / name)
             arguments += ["--secret", f"id={name},src={source}" if engine.is_podman else f'id={name},"src={source}"']
@@ -68,8 +65,16 @@ def build(engine: Engine, recipe: Recipe, options: Options, home: Home) -> Image
         status, output = engine.stream(arguments, {**proxies, "DOCKER_BUILDKIT": "1"})
     image = engine.image(recipe.local_name) if status == 0 else None
     if image is None:
-        raise _failure(output, recipe)
+        raise failure(output, recipe)
     return image
+
+
+def mirror_settings(recipe: Recipe, options: Options) -> tuple[dict[str, str], dict[str, str]]:
+    """The secrets and the proxy variables that let a build download as this machine does."""
+    spec = freshness.require_fresh(recipe.lock)
+    environ = {**os.environ, **({"ACCELENV_CA_BUNDLE": options.ca_bundle} if options.ca_bundle else {})}
+    sources = Sources.from_settings(environ)
+    return _secrets(spec, sources, options), _proxies(sources)
 
 
 def _proxies(sources: Sources) -> dict[str, str]:
@@ -127,7 +132,7 @@ def _certificates(sources: Sources) -> str:
     return "\n".join(dict.fromkeys(found)) + "\n"  # without repeats: a secret may have 500 KB
 
 
-def _failure(output: str, recipe: Recipe) -> AccelenvError:
+def failure(output: str, recipe: Recipe) -> AccelenvError:
     problem = f"The {recipe.target.name} image wasn't built"
     for pattern, cause, remedy in (
         (r"no space left|is full|needs [\d.]+ GB", "the engine's disk is full", "Free some: `docker system prune`."),

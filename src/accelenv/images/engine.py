@@ -62,25 +62,7 @@ class Engine:
         return finished.stdout.strip()
 
     def stream(self, arguments: Sequence[str], variables: Mapping[str, str] | None = None) -> tuple[int, str]:
-        """Shows the output as progress, and returns the status and the output."""
-        lines = []
-        with subprocess.Popen(
-            [self.program, *arguments],
-            env={**os.environ, **(variables or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        ) as child:
-            try:
-                for line in child.stdout or ():
-                    lines.append(line)
-                    print(line, end="", file=sys.stderr, flush=True)
-            except KeyboardInterrupt:
-                child.terminate()
-                raise
-        return child.returncode, "".join(lines)
+        return stream([self.program, *arguments], variables)
 
     def image(self, reference: str) -> Image | None:
         finished = self.attempt("image", "inspect", reference)
@@ -95,6 +77,28 @@ class Engine:
 class Image:
     id: str
     labels: dict[str, str]
+
+
+def stream(command: Sequence[str], variables: Mapping[str, str] | None = None) -> tuple[int, str]:
+    """Shows the output as progress, and returns the status and the output."""
+    lines = []
+    with subprocess.Popen(
+        command,
+        env={**os.environ, **(variables or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as child:
+        try:
+            for line in child.stdout or ():
+                lines.append(line)
+                print(line, end="", file=sys.stderr, flush=True)
+        except KeyboardInterrupt:
+            child.terminate()
+            raise
+    return child.returncode, "".join(lines)
 
 
 def find(preferred: str | None = None) -> Engine:

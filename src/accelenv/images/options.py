@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from accelenv.errors import BadInput
 from accelenv.images.engine import Engine
@@ -27,11 +28,39 @@ class ContainerOptions:
     def flags(self, environ: Mapping[str, str]) -> list[str]:
         network = self.network or environ.get("ACCELENV_RUN_NETWORK")
         return [
-            *map(_mount, self.mounts),
-            *(_variable(name, environ) for name in self.variables),
+            *(bind(*Mount.parse(text)) for text in self.mounts),
+            # By name alone: the engine reads the value from its own environment.
+            *(f"--env={variable_name(name, environ)}" for name in self.variables),
             *map(_port, self.ports),
             *([f"--network={network}"] if network else []),
         ]
+
+
+class Mount(NamedTuple):
+    source: Path
+    destination: str
+    read_only: bool = False
+
+    @classmethod
+    def parse(cls, text: str, must_exist: bool = True) -> Mount:
+        match = re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", text, re.DOTALL)
+        source = Path(os.path.abspath(os.path.expanduser(match[1]))) if match else None
+        if not match or not source or (must_exist and not source.exists()):
+            raise BadInput(f"Can't mount {text!r}: there is no such path.", "Write `--mount PATH[:PATH_INSIDE][:ro]`.")
+        destination = os.path.normpath(match[2] or source)
+        if any(PurePosixPath(own).is_relative_to(destination) for own in _IMAGES_OWN):
+            raise BadInput(
+                f"A mount on {destination} would hide the image's own files.", "Add `:/data` to put it there."
+            )
+        return cls(source.resolve() if must_exist else source, destination, match[3] == "ro")
+
+    def for_apptainer(self) -> str:
+        source = str(self.source)
+        if re.fullmatch(r"[\w./ @+-]+", source + self.destination):  # the short form splits at commas and colons
+            return f"--bind={source}" + f":{self.destination}:{'ro' if self.read_only else 'rw'}" * (
+                source != self.destination or self.read_only
+            )
+        return bind(*self)
 
 
 def bind(source: Path, destination: str, read_only: bool = False) -> str:
@@ -53,19 +82,7 @@ def user_flags(engine: Engine, user: str | None) -> list[str]:
     return ["--userns=keep-id", own] if engine.is_podman else ["--user=0:0"]  # there, root is the caller
 
 
-def _mount(text: str) -> str:
-    match = re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", text, re.DOTALL)
-    source = Path(os.path.abspath(os.path.expanduser(match[1]))) if match else None
-    if not match or not source or not source.exists():
-        raise BadInput(f"Can't mount {text!r}: there is no such path.", "Write `--mount PATH[:PATH_INSIDE][:ro]`.")
-    destination = os.path.normpath(match[2] or source)
-    if any(PurePosixPath(own).is_relative_to(destination) for own in _IMAGES_OWN):
-        raise BadInput(f"A mount on {destination} would hide the image's own files.", "Add `:/data` to put it there.")
-    return bind(source.resolve(), destination, match[3] == "ro")
-
-
-def _variable(name: str, environ: Mapping[str, str]) -> str:
-    """By name alone: the engine reads the value from its own environment."""
+def variable_name(name: str, environ: Mapping[str, str]) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise BadInput(
             "--env takes only a variable's name, because anyone on the machine can read a command line.",
@@ -73,7 +90,7 @@ def _variable(name: str, environ: Mapping[str, str]) -> str:
         )
     if name not in environ:
         raise BadInput("A variable named with --env is not set.", "Export it first, and give its name, not its value.")
-    return f"--env={name}"
+    return name
 
 
 def _port(text: str) -> str:

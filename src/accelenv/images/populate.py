@@ -1,4 +1,4 @@
-"""Runs inside an image's build: `python -m accelenv.images.populate TARGET GPU_LAYER`."""
+"""Runs inside an image's build: `python -m accelenv.images.populate TARGET [GPU_LAYER]`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from accelenv.machine.system import this_system, variant_for
 _GPU_RUNTIME = re.compile(r"nvidia-|intel-(?!extension)|onemkl-|oneccl|(mkl|impi-rt|dpcpp-cpp-rt|tbb|tcmlib|umf)$")
 
 
-def populate(target: str, gpu_layer: Path) -> None:
+def populate(target: str, gpu_layer: Path | None) -> None:
     lock = Lock.load(variant_for(targets.find(target), this_system()))
     prefix = installer.install(lock, Home.from_settings(), at=Environment(resources.IMAGE_PREFIX)).prefix
     if toolkit := cuda_toolkit(packages.site_packages(prefix)):
@@ -31,11 +31,11 @@ def populate(target: str, gpu_layer: Path) -> None:
     _leave_out(prefix)
     _forget_the_mirror(lock, prefix)
     for package in packages.installed(prefix):
-        if package.kind == "wheel" and _GPU_RUNTIME.match(package.name):
+        if gpu_layer and package.kind == "wheel" and _GPU_RUNTIME.match(package.name):
             for path in (prefix / file.path for file in package.files):
                 if os.path.lexists(path):
                     os.renames(path, gpu_layer / path.relative_to("/"))
-    for root in (prefix, gpu_layer):  # equal files then make equal layers, which nobody pulls twice
+    for root in filter(None, (prefix, gpu_layer)):  # equal files then make equal layers, which nobody pulls twice
         for folder, subfolders, names in os.walk(root):
             for name in (".", *subfolders, *names):
                 os.utime(f"{folder}/{name}", (0, 0), follow_symlinks=False)
@@ -66,7 +66,7 @@ def _forget_the_mirror(lock: Lock, prefix: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        populate(sys.argv[1], Path(sys.argv[2]))
+        populate(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None)
     except AccelenvError as error:
         messages.error(str(error))
         sys.exit(error.exit_status)

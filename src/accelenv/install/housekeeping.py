@@ -6,13 +6,17 @@ import contextlib
 import os
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelenv import lease, messages, targets
 from accelenv.errors import BadInput, CheckFailed
 from accelenv.home import Home
+from accelenv.images import apptainer
+from accelenv.images.recipe import Recipe, has_image
 from accelenv.install.store import Environment, all_environments
+from accelenv.jobs import records
 from accelenv.locks.lock import Lock, variants
 
 _DAY = 86_400
@@ -27,13 +31,13 @@ class Listing:
     path: str
 
 
+def _locks(of: Iterable[targets.Target]) -> list[Lock]:
+    every = (variant for target in of for variant in variants(target))
+    return [Lock.load(each) for each in every if each.conda_lock_path.exists() and each.wheel_lock_path.exists()]
+
+
 def listings(home: Home) -> list[Listing]:
-    current = {
-        Environment.of(Lock.load(variant), home)
-        for target in targets.all_targets().values()
-        for variant in variants(target)
-        if variant.conda_lock_path.exists() and variant.wheel_lock_path.exists()
-    }
+    current = {Environment.of(lock, home) for lock in _locks(targets.all_targets().values())}
     found = []
     for environment in all_environments(home):
         complete = environment.receipt() is not None
@@ -56,26 +60,45 @@ def remove(home: Home, names: list[str]) -> list[str]:
         if unknown := set(names) - {name for each in present for name in (each.name, each.target)}:
             raise BadInput(f"No environment is called {min(unknown)!r}.", "`accelenv envs` lists them.")
         chosen = [each for each in present if each.name in names or each.target in names]
+        needed = records.survey(home)[0]
         for each in chosen:
             if pid := _process_using(each.path):
                 raise CheckFailed(f"Process {pid} is running in {each.name}.", "Let it end, then try again.")
+            if job := needed.get(Path(each.path)):
+                raise CheckFailed(f"{each.name} is needed by {job}.", "Let it end or cancel it, then try again.")
         return _delete(chosen)
 
 
 def prune(home: Home, unused_days: float, cache: bool) -> list[str]:
     with lease.hold(home):
+        needed, ended = records.survey(home)
         chosen = []
         for each in listings(home):
             if each.state == "current" or (each.state == "old" and time.time() - each.last_used < unused_days * _DAY):
                 continue
             if pid := _process_using(each.path):
                 messages.say(f"keeping {each.name}: process {pid} is running in it")
+            elif job := needed.get(Path(each.path)):
+                messages.say(f"keeping {each.name}: {job} needs it")
             else:
                 chosen.append(each)
-        removed = _delete(chosen)
+        removed = _delete(chosen) + _prune_images(home, needed, unused_days)
+        for record in ended:
+            record.delete()
         if cache:
             removed += _empty_cache(home)
         return removed
+
+
+def _prune_images(home: Home, needed: dict[Path, str], unused_days: float) -> list[str]:
+    present = set(home.images.glob("*.sif")) - set(needed)
+    if present:
+        with_images = filter(has_image, targets.all_targets().values())
+        present -= {apptainer.path_of(Recipe(lock), home) for lock in _locks(with_images)}
+    old = sorted(path for path in present if time.time() - path.stat().st_mtime >= unused_days * _DAY)
+    for path in old:
+        path.unlink()
+    return [path.name for path in old]
 
 
 def _delete(chosen: list[Listing]) -> list[str]:
@@ -85,7 +108,11 @@ def _delete(chosen: list[Listing]) -> list[str]:
 
 
 def _empty_cache(home: Home) -> list[str]:
-    folders = [home.conda_cache, home.wheel_cache, *(home.cache / name for name in ("repodata", "rattler", "kernels"))]
+    folders = [
+        home.conda_cache,
+        home.wheel_cache,
+        *(home.cache / name for name in ("repodata", "rattler", "kernels", "apptainer")),
+    ]
     abandoned = [path for path in home.temporary.glob("test-*") if time.time() - path.stat().st_mtime > _DAY]
     present = [folder for folder in folders + abandoned if folder.exists()]
     for folder in present:

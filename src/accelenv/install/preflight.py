@@ -33,7 +33,7 @@ def require_floor(lock: Lock, system: System) -> None:
     if version_numbers(system.version) >= version_numbers(platform.floor):
         return
     found = f"has {system.version}" if system.version else "has another C library"
-    remedy = "Update macOS." if platform.is_mac else "Use a newer system, or a container based on one."
+    remedy = "Update macOS." if platform.is_mac else "Use an image: `--image`, which `submit` runs with Apptainer."
     raise MachineCannot(
         f"{lock.variant} needs {platform.floor_of} {platform.floor} or later, and this machine {found}.", remedy
     )

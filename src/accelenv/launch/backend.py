@@ -30,6 +30,14 @@ def require_installed(name: str, target: Target) -> None:
         )
 
 
+def require_on_device(name: str, target: Target) -> None:
+    if name not in target.on_device:
+        raise BadInput(
+            f"In the {target.name} target, {name} runs only on the CPU.",
+            f"Use `--backend {target.on_device[0]}`, or ask for no GPU.",
+        )
+
+
 def choose(requested: str | None, target: Target, home: Home, environ: Mapping[str, str]) -> Backend:
     folder = _keras_folder(home, environ)
     settings = folder / "keras.json"

@@ -6,7 +6,7 @@ import os
 import signal
 from typing import NoReturn
 
-from accelenv.errors import CommandNotExecutable, CommandNotFound
+from accelenv.errors import AccelenvError, CommandNotExecutable, CommandNotFound
 
 
 def become(command: list[str], variables: dict[str, str]) -> NoReturn:
@@ -15,10 +15,13 @@ def become(command: list[str], variables: dict[str, str]) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, variables)
-    except (FileNotFoundError, ValueError):
-        hint = f"`python {command[0]}` runs a script." if command[0].endswith(".py") else "Check its spelling."
-        raise CommandNotFound(f"There is no command {command[0]!r} in the environment or on PATH.", hint) from None
-    except OSError as error:
-        raise CommandNotExecutable(
-            f"Can't run {command[0]!r}: {error.strerror}.", "Put its interpreter first, as in `python train.py`."
-        ) from None
+    except (OSError, ValueError) as error:
+        raise explained(command[0], error) from None
+
+
+def explained(program: str, error: OSError | ValueError) -> AccelenvError:
+    if isinstance(error, (FileNotFoundError, ValueError)):
+        hint = f"`python {program}` runs a script." if program.endswith(".py") else "Check its spelling."
+        return CommandNotFound(f"There is no command {program!r} in the environment or on PATH.", hint)
+    remedy = "Put its interpreter first, as in `python train.py`."
+    return CommandNotExecutable(f"Can't run {program!r}: {error.strerror}.", remedy)

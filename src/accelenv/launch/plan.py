@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelenv import messages, resources
-from accelenv.errors import BadInput
 from accelenv.home import Home
 from accelenv.install.store import Environment
 from accelenv.launch import backend as backends
@@ -43,11 +42,8 @@ def validate(request: Request, environ: Mapping[str, str]) -> None:
         return
     devices.require_served(device, target)
     if device.kind != "cpu":
-        if request.backend and request.backend not in target.on_device:
-            raise BadInput(
-                f"In the {target.name} target, {request.backend} runs only on the CPU.",
-                f"Use `--backend {target.on_device[0]}`, or `--device cpu`.",
-            )
+        if request.backend:
+            backends.require_on_device(request.backend, target)
         require_device(target, request.gpus)
         devices.variables(device, target, request.gpus, environ)
 
@@ -61,12 +57,12 @@ def variables(request: Request, environment: Environment, home: Home, environ: M
     chosen = isolation.isolated(
         environment.prefix, site, target, {**_defaults(target, home), **receipt.variables, **environ}
     )
+    own_folders = chosen["PYTHONPATH"].split(":") if "PYTHONPATH" in chosen else []
+    hiding = [str(resources.GUEST_PACKAGE / "hide_mps")] * (request.device_kind == "cpu" and target.device == "mps")
+    isolation.set_path(chosen, "PYTHONPATH", [*hiding, *own_folders, str(resources.GUEST_PACKAGE / "on_path")])
     if request.device:
         chosen.pop("JAX_PLATFORM_NAME", None)  # the older name, which would contradict JAX_PLATFORMS
         chosen |= devices.variables(request.device, target, request.gpus, environ)
-        if request.device.kind == "cpu" and target.device == "mps":
-            others = chosen["PYTHONPATH"].split(":") if "PYTHONPATH" in chosen else []
-            isolation.set_path(chosen, "PYTHONPATH", [str(resources.GUEST_PACKAGE / "hide_mps"), *others])
     backend = backends.choose(request.backend, target, home, environ)
     if request.device_kind != "cpu" and backend.name in set(target.backends) - set(target.on_device):
         messages.warn(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-NVIDIA, INTEL = 0x10DE, 0x8086
+NVIDIA, INTEL, AMD = 0x10DE, 0x8086, 0x1002
 _DISPLAY_CLASS = "0x03"  # GPUs appear as VGA (0300), 3D (0302) and other display (0380) controllers
 
 

@@ -7,13 +7,13 @@ from accelenv.errors import CheckFailed, MachineCannot
 from accelenv.images.engine import Engine, Image
 from accelenv.images.recipe import SOURCES_LABEL, Recipe
 from accelenv.publishing.push import EVIDENCE
-from accelenv.publishing.registry import Registry
+from accelenv.publishing.registry import Descriptor, Registry
 from accelenv.publishing.signing import Trust
 from accelenv.publishing.transfer import transfer
 
 
-def pull(engine: Engine, recipe: Recipe, registry: Registry, trust: Trust | None) -> tuple[Image, str]:
-    """Returns the image and its reference, by digest."""
+def resolve(recipe: Recipe, registry: Registry, trust: Trust | None) -> tuple[str, Descriptor]:
+    """The digest of these sources' index, verified if there is a signer to trust, and this architecture's entry."""
     descriptor, index = registry.manifest(recipe.tag) or ({}, {})
     entries = index.get("manifests", [])
     entry = next(
@@ -26,6 +26,12 @@ def pull(engine: Engine, recipe: Recipe, registry: Registry, trust: Trust | None
         )
     if trust:
         trust.verify(registry, descriptor["digest"])
+    return descriptor["digest"], entry
+
+
+def pull(engine: Engine, recipe: Recipe, registry: Registry, trust: Trust | None) -> tuple[Image, str]:
+    """Returns the image and its reference, by digest."""
+    digest, entry = resolve(recipe, registry, trust)
     # By digest, so that what arrives is what was verified even if the tag has moved since.
     exact = f"{registry.name}@{entry['digest']}"
     transfer("pull", engine, registry, exact)
@@ -38,4 +44,4 @@ def pull(engine: Engine, recipe: Recipe, registry: Registry, trust: Trust | None
     engine.output("tag", image.id, recipe.local_name)
     evidence = entry.get("annotations", {}).get(EVIDENCE, "none")
     messages.say(f"pulled {recipe.tag}; evidence: {evidence}; signature {'verified' if trust else 'not checked'}")
-    return image, f"{registry.name}@{descriptor['digest']}"
+    return image, f"{registry.name}@{digest}"

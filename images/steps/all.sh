@@ -1,0 +1,31 @@
+#!/bin/sh
+# The Dockerfiles' steps in one stage, for Apptainer: `all.sh TARGET`, with the build context at /context.
+set -eu
+steps=/context/images/steps
+# Apptainer's /tmp is the host's, and the caller's mirror settings arrive as secrets.
+export HOME=/build TMPDIR=/build/tmp
+mkdir -p /build/tmp /build/envs /build/images /opt/accelenv/images /opt/accelenv/tests
+chmod 1777 /build/tmp
+# Without root there may be no user for apt to change to.
+echo 'APT::Sandbox::User "root";' >/etc/apt/apt.conf.d/accelenv
+
+sh "$steps/system.sh"
+if grep -q intel-driver.sh "/context/images/$1/Dockerfile"; then sh "$steps/intel-driver.sh"; fi
+
+# What the tools need from the system stays out of a Docker image by being in another stage.
+dpkg-query --show --showformat '${Package}\n' | sort >/build/packages
+cp "$steps/mirrors.sh" "$steps/tools.sh" /context/images/kit.lock /build/
+sh /build/tools.sh
+cp -r /context/src /context/envs /build/
+cp /context/images/left-out.txt /build/images/
+sh "$steps/environment.sh" "$1"
+dpkg-query --show --showformat '${Package}\n' | sort | comm -13 /build/packages - | xargs -r dpkg --purge >/dev/null
+
+cp -r /context/src /context/envs /opt/accelenv/
+cp -r /context/tests/conformance /opt/accelenv/tests/
+cp /context/LICENSE /context/images/left-out.txt /opt/accelenv/images/
+sh "$steps/kit.sh" "$1"
+# shellcheck source=images/steps/mirrors.sh
+. "$steps/mirrors.sh"
+apt_clean
+rm -rf /build /opt/installer

@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# What the scripts that start something share.
+# shellcheck source=scripts/testbed/env.sh
+. "$(dirname "${BASH_SOURCE[0]}")/env.sh"
+mkdir -p "$TESTBED/bin"
+touch "$TESTBED/is-a-testbed"
+
+apt_install() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 --no-install-recommends "$@" >/dev/null
+}
+
+wait_for() { # NAME COMMAND...
+  for _ in {1..300}; do
+    if "${@:2}" >/dev/null 2>&1; then return; fi
+    sleep 0.2
+  done
+  echo "$1 didn't start:" >&2
+  tail "$TESTBED/$1.log" >&2
+  exit 1
+}
+
+start() { # NAME COMMAND...
+  setsid "${@:2}" </dev/null >"$TESTBED/$1.log" 2>&1 &
+  echo $! >"$TESTBED/$1.pid"
+}

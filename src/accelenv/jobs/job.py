@@ -1,0 +1,183 @@
+"""What a user asks of a cluster, checked and in one vocabulary."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from accelenv import messages, targets
+from accelenv.errors import BadInput
+from accelenv.images.options import variable_name
+from accelenv.jobs import units
+from accelenv.launch import backend as backends
+from accelenv.machine import fit, gpus
+from accelenv.machine.system import System
+from accelenv.targets import Target
+
+_LONGEST_COMMAND = 100_000
+_DEFAULT_RESTARTS = 10
+_DEFAULT_SAVE_SECONDS = 120
+_LAUNCHERS = {"torchrun", "accelerate", "deepspeed", "torch.distributed.run", "torch.distributed.launch"}
+# No space, quote, `#` or `$`: each of these goes into a directive as it is.
+_WORD = r"[\w.@+][\w.@+/:=-]*"
+_FORMS = {
+    "queue": rf"{_WORD}(,{_WORD})*",
+    "account": _WORD,
+    "gpu_resource": _WORD,
+    "constraint": r"[\w.,+/:=&|*()[\]-]+",
+}
+
+
+@dataclass(frozen=True)
+class Resume:
+    restarts: int
+    save_seconds: int  # how long before the limit the program is told
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    target: Target
+    command: Sequence[str]
+    folder: Path
+    nodes: int
+    gpus: int  # this and the next three are for each node
+    cpus: int | None
+    mebibytes: int | None
+    processes: int
+    torchrun: bool
+    seconds: int | None
+    array: units.Array | None
+    resume: Resume | None
+    backend: str | None
+    offline: bool
+    prepare: str | None
+    mounts: Sequence[str]
+    variables: Sequence[str]
+    queue: str | None
+    account: str | None
+    gpu_resource: str | None  # None is the scheduler's usual name. Empty asks for none, where nodes come whole.
+    constraint: str | None
+    setup: Sequence[str]  # lines of shell
+    directives: Sequence[str]
+
+    @classmethod
+    def of(cls, command: Sequence[str], settings: Mapping[str, Any]) -> Job:
+        """`settings` are the profile's, with the flags on top."""
+        _require_runnable(command)
+        get = settings.get
+        for key, least in (("gpus", 0), ("nodes", 1), ("cpus", 1), ("processes", 1), ("max_restarts", 0)):
+            if not least <= get(key, least) <= 100_000:
+                raise BadInput(f"--{key.replace('_', '-')} can't be {get(key)}.", f"Give {least} to 100,000.")
+        for key, form in _FORMS.items():
+            if get(key) and not re.fullmatch(form, settings[key], re.ASCII):
+                raise BadInput(
+                    f"The {key.replace('_', ' ')} {get(key)!r} has a character that a directive can't safely hold.",
+                    "Check it. `--directive` writes a directive exactly as you give it.",
+                )
+        target = _target(get("target", "auto"), get("gpus"))
+        gpu_count = get("gpus", int(target.device != "cpu"))
+        if backend := get("backend"):
+            backends.require_installed(backend, target)
+            if gpu_count:
+                backends.require_on_device(backend, target)
+        torchrun = get("torchrun", True) and not _LAUNCHERS & {os.path.basename(word) for word in command[:3]}
+        if not torchrun and get("processes", 1) > 1:
+            raise BadInput("Without accelenv's torchrun, the command runs once on each node.", "Drop --processes.")
+        processes = get("processes", max(gpu_count, 1)) if torchrun else 1
+        seconds = units.seconds(settings["time"]) if "time" in settings else None
+        return cls(
+            name=_name(get("name"), command),
+            target=target,
+            command=command,
+            folder=Path.cwd(),
+            nodes=get("nodes", 1),
+            gpus=gpu_count,
+            cpus=get("cpus", processes if processes > 1 else None),
+            mebibytes=units.mebibytes(settings["memory"]) if "memory" in settings else None,
+            processes=processes,
+            torchrun=torchrun and processes * get("nodes", 1) > 1,
+            seconds=seconds,
+            array=units.Array.parse(settings["array"]) if "array" in settings else None,
+            resume=_resume(settings, seconds) if get("resume") else None,
+            backend=backend,
+            offline=get("offline", False),
+            prepare=get("prepare"),
+            mounts=get("mounts", []),
+            variables=list(dict.fromkeys(variable_name(name, os.environ) for name in get("env", []))),
+            queue=get("queue"),
+            account=get("account"),
+            gpu_resource=get("gpu_resource"),
+            constraint=get("constraint"),
+            setup=[*map(_module_line, get("modules", [])), *get("setup", [])],
+            directives=[*map(_directive, get("directives", []))],
+        )
+
+    def resource(self, usual: str) -> str:
+        """The name under which to ask for GPUs, or nothing."""
+        return "" if not self.gpus else usual if self.gpu_resource is None else self.gpu_resource
+
+
+def _require_runnable(command: Sequence[str]) -> None:
+    if not command or not command[0]:
+        raise BadInput("There is no command to run.", "Put it after `--`, as in `accelenv submit -- python train.py`.")
+    if sum(len(os.fsencode(word)) + 1 for word in command) > _LONGEST_COMMAND:
+        raise BadInput(f"The command is over {_LONGEST_COMMAND // 1000} KB.", "Put its long arguments in a file.")
+
+
+def _target(name: str, gpu_count: int | None) -> Target:
+    if name == "auto" and gpu_count:
+        # The login node seldom has the compute nodes' GPU. Where it has one, that is the best guess.
+        for_gpus = [each for each in targets.all_targets().values() if each.device in ("cuda", "xpu")]
+        for_gpus.sort(key=lambda each: each.device != "cuda")
+        chosen = fit.best_target(for_gpus, System("linux-64", ""), gpus.collect())[0]
+        messages.say(f"taking the {chosen.name} target for this job's GPUs; name another if they need it")
+        return chosen
+    target = targets.find("cpu" if name == "auto" else name)
+    if target.device == "mps":
+        raise BadInput("Jobs run on Linux, and mps is for a Mac.", "Use the cuda, xpu or cpu target.")
+    if gpu_count and target.device == "cpu":
+        raise BadInput(f"The {target.name} target would leave the GPUs idle.", "Use cuda or xpu, or give `--gpus 0`.")
+    return target
+
+
+def _name(given: str | None, command: Sequence[str]) -> str:
+    if given is None:
+        program = next((word for word in command if word.endswith((".py", ".sh"))), command[0])
+        words = re.sub(r"[^A-Za-z0-9]+", "-", Path(program).stem).lstrip("-0123456789")
+        return words[:40].rstrip("-") or "job"
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,39}", given, re.ASCII):
+        raise BadInput(
+            f"{given!r} can't be a job's name.",
+            "Use a letter, then up to 39 letters, digits, dots, hyphens or underscores.",
+        )
+    return given
+
+
+def _resume(settings: Mapping[str, Any], seconds: int | None) -> Resume:
+    if seconds is None:
+        raise BadInput("--resume must know when to stop the program.", "Give the limit, as in `--time 20m`.")
+    usual = max(1, min(_DEFAULT_SAVE_SECONDS, seconds // 3))
+    save_seconds = units.seconds(settings["save_time"]) if "save_time" in settings else usual
+    if save_seconds >= min(seconds, 65_536):  # the most that Slurm takes
+        raise BadInput("--save-time leaves no time to train.", "Make it shorter than --time, and than 18h.")
+    return Resume(settings.get("max_restarts", _DEFAULT_RESTARTS), save_seconds)
+
+
+def _module_line(text: str) -> str:
+    words = text.split()
+    words = words if words[:1] == ["module"] else ["module", "load", *words]
+    if not text.strip() or not all(re.fullmatch(r"[\w.+/@:=-]+", word, re.ASCII) for word in words):
+        raise BadInput(f"{text!r} is not a module.", "Give its name, as in cuda/12.4. A profile's `setup` takes shell.")
+    return " ".join([*words, "|| exit"])
+
+
+def _directive(text: str) -> str:
+    line = re.sub(r"^#(SBATCH|PBS)\s+", "", text.strip())
+    if not line.startswith("-") or not line.isprintable():
+        raise BadInput(f"{text!r} is not one directive.", "Give one line that starts with a dash, as in --qos=short.")
+    return line

@@ -1,0 +1,112 @@
+"""What every scheduler can do."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from accelenv.errors import AccelenvError, BadInput, MachineCannot
+from accelenv.jobs.job import Job
+from accelenv.jobs.records import Record
+from accelenv.jobs.runtime import Runtime
+from accelenv.tools.failures import quote
+
+_SECONDS_TO_ANSWER = 120
+_UNREACHABLE = (
+    r"unable to (contact|connect)|cannot connect|connection.*refused|timed? ?out|no answer|configuration source"
+    r"|unable to process configuration|failed to download openapi|no route|cannot resolve"
+)
+_REMEDIES = (
+    (r"invalid partition|unknown queue|queue is not|access to queue|namespaces? .*not found", "Correct --queue."),
+    (r"account|project", "Give an --account that may use this queue."),
+    (r"gres|generic resource|unknown resource|illegal attribute", "Check --gpu-resource and --constraint."),
+    (r"feature", "Correct --constraint."),
+    (r"time ?limit|walltime", "Ask for less --time. `--resume` carries a run across the limit."),
+    (r"memory", "Ask for less --memory."),
+    (
+        r"node config|node count|processors|cpu count|feasible nodes|resource limits",
+        "Ask for fewer --gpus, --cpus or --nodes, or another --queue.",
+    ),
+    (r"forbidden|unauthorized|permission denied", "Check --queue, and your rights there."),
+    (r"qos|limit", "Check your allowance with the site, or give `--directive=--qos=NAME`."),
+)
+
+
+class Ticket(NamedTuple):
+    id: str
+    log: str  # a path, or the command that shows it
+    cancel: str
+
+
+class Scheduler(ABC):
+    name: str
+    program: str
+    shares_files = True  # whether its nodes see this machine's home
+
+    @abstractmethod
+    def render(self, job: Job, runtime: Runtime, record: Record) -> str: ...
+
+    @abstractmethod
+    def submit(self, job: Job, script: str, record: Record) -> Ticket: ...
+
+    @abstractmethod
+    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
+        """Shows the log, and returns the job's status: the highest, for an array."""
+
+    @abstractmethod
+    def is_active(self, record: Record) -> bool | None:
+        """None if the scheduler doesn't answer."""
+
+    def require_present(self) -> None:
+        if not shutil.which(self.program):
+            raise MachineCannot(
+                f"{self.program} is not on PATH, so nothing can be submitted to {self.name} from here.",
+                "Use the cluster's login node, or load the scheduler's module. `--dry-run` prints the script.",
+            )
+
+    def accepted(self, answer: subprocess.CompletedProcess[str], id_pattern: str) -> str:
+        """The new job's id. A site's banner may come before it."""
+        ids = re.findall(rf"^({id_pattern})\s*$", answer.stdout, re.MULTILINE)
+        if answer.returncode != 0 or not ids:
+            raise self.refusal(answer)
+        return str(ids[-1])
+
+    def refusal(self, answer: subprocess.CompletedProcess[str]) -> AccelenvError:
+        words = answer.stderr.strip() or answer.stdout.strip() or f"status {answer.returncode}"
+        if re.search(_UNREACHABLE, words, re.IGNORECASE):
+            remedy = "Check that this machine is set up for the cluster. If so, try again later, or ask the site."
+            return MachineCannot(f"{self.program} can't reach the scheduler:\n{quote(words)}", remedy)
+        remedy = next(
+            (text for pattern, text in _REMEDIES if re.search(pattern, words, re.IGNORECASE)), "Correct that."
+        )
+        return BadInput(
+            f"{self.program} refused the job:\n{quote(words)}", f"{remedy} `--dry-run` shows what was sent."
+        )
+
+
+def call(
+    command: Sequence[str], text: str = "", variables: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            input=text,
+            env=variables,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_SECONDS_TO_ANSWER,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", f"no answer: {error}")
+
+
+def save_script(script: str, record: Record) -> Path:
+    path = record.folder / "job.sh"
+    path.write_text(script, encoding="utf-8")
+    return path

@@ -1,0 +1,120 @@
+"""Slurm."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from accelenv import messages
+from accelenv.jobs import follow
+from accelenv.jobs.job import Job
+from accelenv.jobs.records import Record
+from accelenv.jobs.render import render
+from accelenv.jobs.runtime import Runtime
+from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, save_script
+
+_ENDED = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+_ADVICE = {"TIMEOUT": "; `--resume` carries a run across the limit", "OUT_OF_MEMORY": "; ask for more --memory"}
+# sbatch lets these variables overrule a script's directives.
+_OVERRULING = {
+    **{
+        f"--{name}": f"SBATCH_{name.upper().replace('-', '_')}"
+        for name in ("job-name", "output", "open-mode", "export")
+    },
+    **{f"--{name}": f"SBATCH_{name.upper()}" for name in ("account", "partition", "constraint", "gres", "signal")},
+    "--time": "SBATCH_TIMELIMIT",
+    "--mem": "SBATCH_MEM_PER_NODE",
+    "--array": "SBATCH_ARRAY_INX",
+    "--requeue": "SBATCH_NO_REQUEUE",
+    "--no-requeue": "SBATCH_REQUEUE",
+}
+_SITES_OWN = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+
+
+class Slurm(Scheduler):
+    name, program = "slurm", "sbatch"
+
+    def render(self, job: Job, runtime: Runtime, record: Record) -> str:
+        return render("slurm.sh.j2", job, runtime, record)
+
+    def submit(self, job: Job, script: str, record: Record) -> Ticket:
+        answer = call(["sbatch", "--parsable", str(save_script(script, record))], variables=_variables(script))
+        job_id = self.accepted(answer, r"[0-9]+(?:;\S+)?")
+        if answer.stderr.strip():
+            messages.warn(answer.stderr.strip())
+        number = job_id.partition(";")[0]
+        return Ticket(job_id, str(job.folder / _log(job, number)), " ".join(["scancel", *_cluster(job_id), number]))
+
+    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
+        ended: dict[str, tuple[str, int]] = {}  # Slurm forgets an array's early tasks before its last has run
+        reasons: set[str] = set()
+        unconfirmed = False
+
+        def outcome() -> int | None:
+            nonlocal unconfirmed
+            tasks = _tasks(ticket.id)
+            if tasks is None:
+                return None
+            for task in tasks:
+                ended.pop(task["JobId"], None)
+                if task["JobState"] in _ENDED:
+                    ended[task["JobId"]] = task["JobState"], _status(task)
+                elif task["JobState"] == "PENDING" and task["Reason"] not in (*reasons, "None"):
+                    reasons.add(task["Reason"])
+                    messages.say(f"waiting in the queue: {task['Reason']}")
+            over = all(task["JobId"] in ended for task in tasks)
+            # Between pre-emption and the queue, a job passes through a state that looks final.
+            unconfirmed = over and not unconfirmed and any(task["JobState"] == "PREEMPTED" for task in tasks)
+            return None if unconfirmed or not over else max((status for _, status in ended.values()), default=1)
+
+        status = follow.until(outcome, lambda: job.folder.glob(_log(job, ticket.id.partition(";")[0])))
+        if not ended:
+            messages.warn("Slurm no longer knows the job, so its status is unknown. `sacct` may have it.")
+        for state in sorted({state for state, _ in ended.values()} - {"COMPLETED"}):
+            messages.say(f"the job ended as {state}{_ADVICE.get(state, '')}")
+        return status
+
+    def is_active(self, record: Record) -> bool | None:
+        tasks = _tasks(record.ids()[0])
+        return None if tasks is None else any(task["JobState"] not in _ENDED for task in tasks)
+
+
+def _log(job: Job, number: str) -> str:
+    return f"{job.name}-{number}{'-*' if job.array else ''}.log"
+
+
+def _cluster(job_id: str) -> list[str]:
+    return [f"--clusters={name}" for name in job_id.split(";")[1:]]
+
+
+def _variables(script: str) -> dict[str, str]:
+    """Without what would overrule the script, or describes this machine's GPUs or the job that this shell is in."""
+    directives = re.findall(r"^#SBATCH (--[\w-]+)", script, re.MULTILINE)
+    dropped = {"CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", *filter(None, map(_OVERRULING.get, directives))}
+    if "SLURM_JOB_ID" in os.environ:
+        dropped |= {name for name in os.environ if name.startswith(("SLURM_", "SRUN_")) and name not in _SITES_OWN}
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+def _tasks(job_id: str) -> list[dict[str, str]] | None:
+    answer = call(["scontrol", *_cluster(job_id), "--oneliner", "show", "job", job_id.partition(";")[0]])
+    if answer.returncode != 0:
+        return [] if "Invalid job id" in answer.stderr + answer.stdout else None
+    # The first of each name, because a user's path comes later on the line and could hold anything.
+    lines = (dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in answer.stdout.splitlines())
+    return [task for task in lines if task.keys() >= {"JobId", "JobState", "Reason", "ExitCode"}]
+
+
+def _status(task: dict[str, str]) -> int:
+    code, signal = map(int, task["ExitCode"].split(":"))
+    return code or (128 + signal if 0 < signal < 65 else int(task["JobState"] != "COMPLETED"))

@@ -1,0 +1,110 @@
+"""Checks the device, sets the threads and the rendezvous, and runs the program."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from accelenv import messages, resources, targets
+from accelenv.errors import AccelenvError, MachineCannot
+from accelenv.home import Home
+from accelenv.install.store import Environment
+from accelenv.jobs.step import device_check, ranks, supervise
+from accelenv.jobs.step.supervise import PAUSED, State
+from accelenv.launch import plan
+from accelenv.launch.device import Device
+from accelenv.machine import gpus
+
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "accelenv step", description=__doc__, epilog="The command follows `--`.", allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("--gpus", type=int, default=0, help="how many must work on this node")
+    add("--cpus", type=int, help="how many this node was granted")
+    add("--processes", type=int, help="start this many under torchrun")
+    add("--nodes", type=int, default=1)
+    add("--first-node", default="127.0.0.1", help="the host where the ranks meet")
+    add("--backend", help="Keras's")
+    add("--state", type=Path, help="a new folder that the script and all nodes share")
+    add("--resume", action="store_true", help="tell the program when to stop, and note whether it paused")
+    add("--stop-after", type=float, metavar="SECONDS", help="tell it then")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    started = time.monotonic()
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    options, command = _parser().parse_args(arguments[:cut]), arguments[cut + 1 :]
+    if not command:
+        _parser().error("there is no command after `--`")
+    with contextlib.ExitStack() as stack:
+        state = State(options.state or Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        try:
+            command, variables = _plan(options, command, state, stack)
+            stop_at = None if options.stop_after is None else started + options.stop_after
+            status = supervise.run(command, variables, state, resumable=options.resume, stop_at=stop_at)
+        except AccelenvError as error:
+            messages.error(str(error))  # before the other nodes are told, or the scheduler could cut it off
+            status = error.exit_status
+        if options.resume and state.paused.exists():
+            # A script looks for the marker, and srun would take a status for a crash. Kubernetes sees only the status.
+            return 0 if options.state else PAUSED
+        if status:
+            state.report_failure(status)
+        return status
+
+
+def _plan(
+    options: argparse.Namespace, command: list[str], state: State, stack: contextlib.ExitStack
+) -> tuple[list[str], dict[str, str]]:
+    environment = Environment(resources.IMAGE_PREFIX if resources.IMAGE_TARGET else Path(sys.prefix))
+    receipt = environment.receipt()
+    if receipt is None:
+        raise MachineCannot(f"{environment.prefix} is not a complete environment.", "Submit with `accelenv submit`.")
+    target, environ = targets.find(receipt.target), {**_torque_gpus(os.environ), **os.environ}
+    facts = gpus.collect(environ=environ) if options.gpus else gpus.Gpus()
+    if options.gpus:
+        device_check.require_usable(target, facts, options.gpus, environ)
+    request = plan.Request(target, Device(target.device if options.gpus else "cpu"), options.backend, facts)
+    variables = plan.variables(request, environment, Home.from_settings(), environ)
+    if options.gpus:
+        device_check.require_computing(target, options.gpus, environment, variables)
+
+    # The login node's values, and PBS's, know nothing of the ranks.
+    threads = max(1, (options.cpus or len(os.sched_getaffinity(0))) // (options.processes or 1))
+    variables |= dict.fromkeys(_THREADS, str(threads))
+    variables.setdefault("PYTHONUNBUFFERED", "1")  # or the log stays empty, and a kill loses it
+    if options.resume:
+        variables |= {"ACCELENV_STOP_FILE": str(state.stop), "ACCELENV_PAUSE_FILE": str(state.paused)}
+    if options.processes or options.nodes > 1 or options.gpus > 1:
+        variables |= stack.enter_context(ranks.rendezvous(options.nodes, options.first_node, state, environ))
+    if options.processes:
+        command = ranks.under_torchrun(command, options.processes, environment, variables)
+    messages.say(
+        f"{socket.gethostname()}: {target.name}, {options.gpus or 'no'} GPU(s), "
+        f"{options.processes or 1} process(es) of {threads} thread(s)"
+    )
+    return command, variables
+
+
+def _torque_gpus(environ: Mapping[str, str]) -> dict[str, str]:
+    """Older Torque hides no GPU. It only lists the job's own, as `node-gpu0`."""
+    try:
+        listed = Path(environ["PBS_GPUFILE"]).read_text()
+    except (KeyError, OSError):
+        return {}
+    host = re.escape(socket.gethostname().partition(".")[0])
+    numbers = re.findall(rf"^{host}(?:\.\S+)?-gpu([0-9]+)$", listed, re.MULTILINE)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(numbers)} if numbers else {}

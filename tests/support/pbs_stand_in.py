@@ -1,0 +1,92 @@
+"""qsub, qstat and pbsdsh, as far as needed to run a script's body with the variables that PBS or Torque sets.
+
+It is no PBS: it validates nothing. As the real ones do, it starts a job in the home folder, passes on only the
+variables named by `-v`, and has pbsdsh drop the caller's variables and the tasks' statuses.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+
+def install(folder, flavour):
+    (folder / "spool").mkdir(parents=True)
+    for name in ("qsub", "qstat", "pbsdsh"):
+        (folder / name).write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" "{__file__}" {name} {flavour} "{folder}" "$@"\n'
+        )
+        (folder / name).chmod(0o755)
+    # Nothing else is on PATH, so that no test can find a real scheduler.
+    for name in ("bash", "sh", "env", "sleep"):
+        (folder / name).symlink_to(shutil.which(name))
+    return {"PATH": folder}
+
+
+def qsub(flavour, folder, *arguments):
+    if arguments == ("--version",):
+        return print("pbs_version = 23.06.06" if flavour == "pbs" else "Version: 6.1.3")
+    names, arguments = (arguments[1], arguments[2:]) if arguments[:1] == ("-v",) else (None, arguments)
+    script = Path(arguments[0]).read_text() if arguments else sys.stdin.read()
+
+    def directive(pattern, default=""):
+        return next(iter(re.findall(f"^#PBS {pattern}", script, re.MULTILINE)), default)
+
+    if directive("-q (.*)") == "absent":
+        sys.exit("qsub: Unknown queue")
+    number = len(list(folder.glob("spool/*.sh"))) + 1
+    while not claim(folder / f"spool/{number}.sh", script):
+        number += 1
+    array = directive(r"-[Jt] (\d+)-(\d+)", None)
+    job_id = f"{number}{'[]' if array else ''}.server"
+    hosts = ["localhost", "127.0.0.1"][: int(directive(r"-l (?:select|nodes)=(\d+)"))]
+    cpus = directive(r"-l \S+:(?:ncpus|ppn)=(\d+)")
+    lines = 1 if flavour == "pbs" else int(cpus)
+    (folder / f"spool/{number}.nodes").write_text("".join(f"{host}\n" * lines for host in hosts))
+    variables = {
+        **{name: os.environ[name] for name in filter(None, (names or directive("-v (.*)")).split(","))},
+        "HOME": os.environ["HOME"], "PATH": f"{folder}:/usr/bin:/bin", "PBS_O_WORKDIR": os.getcwd(),
+        "PBS_JOBID": job_id, "PBS_NODEFILE": f"{folder}/spool/{number}.nodes", "PBS_NODENUM": "0",
+        **({"NCPUS": cpus, "OMP_NUM_THREADS": cpus} if flavour == "pbs" else {"PBS_NUM_PPN": cpus}),
+    }
+    (folder / f"spool/{job_id}").write_text(json.dumps(variables))
+    index = "PBS_ARRAY_INDEX" if flavour == "pbs" else "PBS_ARRAYID"
+    tasks = [f"{index}={each}" for each in range(int(array[0]), int(array[1]) + 1)] if array else [""]
+    body = "".join(f'{task} bash "$0" & ' for task in tasks) + 'wait; rm "$1"'
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    paths = [folder / f"spool/{number}.sh", folder / f"spool/{job_id}"]
+    subprocess.Popen(["sh", "-c", body, *paths], env=variables, cwd=variables["HOME"], start_new_session=True, **quiet)
+    return print(job_id)
+
+
+def claim(path, text):
+    try:
+        with path.open("x") as file:
+            return file.write(text)
+    except FileExistsError:
+        return 0
+
+
+def qstat(flavour, folder, _, job_id):
+    if not (folder / f"spool/{job_id}").exists():
+        sys.exit(f"qstat: Unknown Job Id {job_id}")
+    print(f"Job Id: {job_id}\n    job_state = R")
+
+
+def pbsdsh(flavour, folder, first, *command):
+    assert first == ("--" if flavour == "pbs" else "-u")
+    variables = json.loads((folder / f"spool/{os.environ['PBS_JOBID']}").read_text())
+    hosts = set(Path(variables["PBS_NODEFILE"]).read_text().split())
+    tasks = [
+        subprocess.Popen(command, env=variables | {"PBS_NODENUM": str(number)}, cwd=variables["HOME"])
+        for number in range(len(hosts))
+    ]
+    for task in tasks:
+        task.wait()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](sys.argv[2], Path(sys.argv[3]), *sys.argv[4:])
