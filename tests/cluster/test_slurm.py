@@ -111,4 +111,4 @@ def test_every_kind_of_script_passes_shellcheck(tmp_path, monkeypatch):
         settings = {key: value for each in chosen for key, value in each.items()}
         paths[-1].write_text(rendered(scheduler, ["a.py", *AWKWARD, os.fsdecode(b"\xff")], time="1h", **settings))
     finished = subprocess.run(["shellcheck", "--format=gcc", *paths], capture_output=True, text=True)
-    assert (finished.returncode, finished.stdout) == (0, "")
+    assert finished.returncode == 0, finished.stdout

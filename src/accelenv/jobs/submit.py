@@ -8,7 +8,7 @@ from typing import Any
 
 from accelenv import messages
 from accelenv.home import Home
-from accelenv.jobs import profiles, runtime, schedulers
+from accelenv.jobs import profiles, quoting, runtime, schedulers
 from accelenv.jobs.job import Job
 from accelenv.jobs.records import Record
 from accelenv.jobs.runtime import Runtime
@@ -55,8 +55,8 @@ def submit(command: Sequence[str], settings: Mapping[str, Any], *, dry_run: bool
         record.delete()
         raise
     record.add_id(ticket.id)
-    summary = f"job: {ticket.id}\nlog: {ticket.log}\ncancel: {ticket.cancel}"
-    print(summary.encode(errors="backslashreplace").decode(), flush=True)
+    log = ticket.log if ticket.log.isprintable() else quoting.bash(ticket.log)
+    print(f"job: {ticket.id}\nlog: {log}\ncancel: {ticket.cancel}", flush=True)
     if not wait:
         return 0
     try:

@@ -6,6 +6,7 @@ import os
 import re
 
 from accelenv import messages
+from accelenv.errors import BadInput
 from accelenv.jobs import follow
 from accelenv.jobs.job import Job
 from accelenv.jobs.records import Record
@@ -45,10 +46,16 @@ class Slurm(Scheduler):
     name, program = "slurm", "sbatch"
 
     def render(self, job: Job, runtime: Runtime, record: Record) -> str:
+        if "\\" in str(job.folder):
+            raise BadInput("Slurm can't write a log in a folder with a backslash in its path.", "Submit from another.")
         return render("slurm.sh.j2", job, runtime, record)
 
     def submit(self, job: Job, script: str, record: Record) -> Ticket:
-        answer = call(["sbatch", "--parsable", str(save_script(script, record))], variables=_variables(script))
+        options = ["--parsable"]
+        if "%" in str(job.folder):  # Slurm expands its patterns in the folder's name too
+            log = re.findall(r"^#SBATCH --output=(.*)", script, re.MULTILINE)[0]
+            options.append(f"--output={str(job.folder).replace('%', '%%')}/{log}")
+        answer = call(["sbatch", *options, str(save_script(script, record))], variables=_variables(script))
         job_id = self.accepted(answer, r"[0-9]+(?:;\S+)?")
         if answer.stderr.strip():
             messages.warn(answer.stderr.strip())
@@ -80,6 +87,8 @@ class Slurm(Scheduler):
         status = follow.until(outcome, lambda: job.folder.glob(_log(job, ticket.id.partition(";")[0])))
         if not ended:
             messages.warn("Slurm no longer knows the job, so its status is unknown. `sacct` may have it.")
+        elif not any(job.folder.glob(_log(job, ticket.id.partition(";")[0]))) and status:
+            messages.say("the job left no log: if it did start, check that the nodes can write in this folder")
         for state in sorted({state for state, _ in ended.values()} - {"COMPLETED"}):
             messages.say(f"the job ended as {state}{_ADVICE.get(state, '')}")
         return status
@@ -117,4 +126,4 @@ def _tasks(job_id: str) -> list[dict[str, str]] | None:
 
 def _status(task: dict[str, str]) -> int:
     code, signal = map(int, task["ExitCode"].split(":"))
-    return code or (128 + signal if 0 < signal < 65 else int(task["JobState"] != "COMPLETED"))
+    return code or (128 + signal if 0 < signal < 32 else int(task["JobState"] != "COMPLETED"))
