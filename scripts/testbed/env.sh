@@ -7,7 +7,7 @@ export DOCKER_CONFIG=$TESTBED/client
 export CONTAINERS_CONF=$TESTBED/containers.conf CONTAINERS_STORAGE_CONF=$TESTBED/storage.conf
 export SLURM_CONF=$TESTBED/slurm/slurm.conf
 export PATH=$TESTBED/bin:$PATH
-export APPTAINER_NO_PRIVS=1 # the host's root lacks capabilities that Apptainer would hand on
+export APPTAINER_DROP_CAPS=cap_sys_resource # the host's root may lack it, and Apptainer would hand it on
 # The engine has no bridge, so that it leaves the host's firewall alone.
 export ACCELENV_BUILD_NETWORK=host
 export ACCELENV_BASE_IMAGE=localhost/accelenv-base:trixie
