@@ -48,8 +48,12 @@ def qsub(flavour, folder, *arguments):
     (folder / f"spool/{number}.nodes").write_text("".join(f"{host}\n" * lines for host in hosts))
     variables = {
         **{name: os.environ[name] for name in filter(None, (names or directive("-v (.*)")).split(","))},
-        "HOME": os.environ["HOME"], "PATH": f"{folder}:/usr/bin:/bin", "PBS_O_WORKDIR": os.getcwd(),
-        "PBS_JOBID": job_id, "PBS_NODEFILE": f"{folder}/spool/{number}.nodes", "PBS_NODENUM": "0",
+        "HOME": os.environ["HOME"],
+        "PATH": f"{folder}:/usr/bin:/bin",
+        "PBS_O_WORKDIR": os.getcwd(),
+        "PBS_JOBID": job_id,
+        "PBS_NODEFILE": f"{folder}/spool/{number}.nodes",
+        "PBS_NODENUM": "0",
         **({"NCPUS": cpus, "OMP_NUM_THREADS": cpus} if flavour == "pbs" else {"PBS_NUM_PPN": cpus}),
     }
     (folder / f"spool/{job_id}").write_text(json.dumps(variables))

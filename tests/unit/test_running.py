@@ -113,6 +113,7 @@ def test_quick_parser_agrees_with_click(words):
     arguments = [*words, "--", "python"]
     if plain := plain_run(["run", *arguments]):
         parsed = running.run.make_context("run", arguments).params
+        del parsed["native"]  # which a plain run is anyway
         expected = {"tail": plain[0], "target": "auto", **plain[1]}
         assert {name: value for name, value in parsed.items() if value} == expected
 

@@ -6,7 +6,9 @@ copied into a project.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import os
 import random
 import signal
@@ -293,7 +295,14 @@ def _agreed(own: int) -> int:
     on_cpu = "cpu:" in distributed.get_backend_config()
     value = torch.tensor([own], device="cpu" if on_cpu else torch.accelerator.current_accelerator())
     distributed.all_reduce(value, distributed.ReduceOp.MAX)
+    _linger_at_exit()
     return int(value.item())
+
+
+@functools.cache
+def _linger_at_exit() -> None:
+    """Gloo's thread needs the GIL to drop the last tensor, and aborts the process if Python is ending by then."""
+    atexit.register(time.sleep, 0.25)
 
 
 def _from_all_ranks(own: Any) -> list[Any]:
