@@ -19,6 +19,7 @@ GROUPS = {
     "podman": ["podman=5.8.2"],
     "apptainer": ["apptainer=1.4.5"],
     "grype": ["grype"],
+    "keras-tests": ["keras=3.15.1"],  # unlike the wheel, it keeps Keras's own tests
 }
 
 
@@ -32,6 +33,8 @@ async def install(specs: list[str], prefix: Path) -> None:
         gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+    if prefix.name.startswith("keras-tests"):
+        records = [record for record in records if record.name.normalized in ("keras", "python")]
     await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
 
 

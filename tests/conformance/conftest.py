@@ -3,6 +3,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from subject import BACKENDS, DEVICE, SUBJECT
@@ -10,11 +11,12 @@ from subject import BACKENDS, DEVICE, SUBJECT
 from accelenv_guest.worker import ProbeFailed, Worker, call_once
 
 NOT_RUN = pytest.StashKey[bool]()
+SIMULATION = "ACCELENV_SIMULATION"
 
 
 def pytest_report_header():
     versions = ", ".join(f"{name} {version}" for name, version in SUBJECT.versions.items())
-    mode = "integrity checks only" if SUBJECT.static else f"on {DEVICE}"
+    mode = "integrity checks only" if SUBJECT.static else f"on {'a simulated ' if SUBJECT.simulated else ''}{DEVICE}"
     return f"target: {SUBJECT.target}, {mode}\nlocked: {versions}"
 
 
@@ -35,7 +37,21 @@ def _reason_not_to_run(item):
         return f"{SUBJECT.target} has no {', '.join(sorted(absent))}"
     if SUBJECT.static and not item.get_closest_marker("integrity"):
         return "--static runs nothing on a device"
+    return _reason_not_to_simulate(item) if SUBJECT.simulated else None
+
+
+def _reason_not_to_simulate(item):
+    if SUBJECT.borrowed and (item.get_closest_marker("integrity") or item.get_closest_marker("in_new_process")):
+        return f"it checks the target's own packages, and these are those of {SUBJECT.target}"
+    chosen = {*getattr(item, "callspec", SimpleNamespace(params={})).params.values()} if _is_about_devices(item) else set()
+    chosen |= {name for mark in item.iter_markers("on_device_of") for name in mark.args}
+    if others := chosen & {"tensorflow", "jax"}:
+        return f"{others.pop()} places its own tensors, and isn't simulated"
     return None
+
+
+def _is_about_devices(item):
+    return item.path.stem in ("test_placement", "test_training")
 
 
 def pytest_deselected(items):
@@ -94,17 +110,27 @@ def keras_processes():
         worker.close()
 
 
+@pytest.fixture(autouse=True)
+def real_torch_for_integrity(request, monkeypatch, background):
+    """What the packages really load must not be answered by the simulator."""
+    if request.node.get_closest_marker("integrity"):
+        monkeypatch.delenv(SIMULATION, raising=False)
+
+
+def _start_probe(item, executor):
+    mark = item.get_closest_marker("in_new_process")
+    probe, variables = mark.args
+    simulation = None if item.get_closest_marker("integrity") else os.environ.get(SIMULATION)
+    return executor.submit(call_once, probe, {**variables, SIMULATION: simulation}, **mark.kwargs)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def background(request):
     """Starts every selected `in_new_process` probe. They mostly import, on one core, while other checks run."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     executor = ThreadPoolExecutor(min(cores, 4))
-    marks = {
-        item.nodeid: item.get_closest_marker("in_new_process")
-        for item in request.session.items
-        if NOT_RUN not in item.stash
-    }
-    yield {name: executor.submit(call_once, *mark.args, **mark.kwargs) for name, mark in marks.items() if mark}
+    items = [item for item in request.session.items if item.get_closest_marker("in_new_process")]
+    yield {item.nodeid: _start_probe(item, executor) for item in items if NOT_RUN not in item.stash}
     executor.shutdown(wait=False, cancel_futures=True)
 
 

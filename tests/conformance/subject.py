@@ -11,12 +11,12 @@ if "ACCELENV_SUBJECT" not in os.environ:
     raise pytest.UsageError("This suite runs inside a target: use `accelenv test`, with pytest's options after `--`.")
 
 SUBJECT = SimpleNamespace(**json.loads(Path(os.environ["ACCELENV_SUBJECT"]).read_text()))
-DEVICE = SUBJECT.device
+DEVICE = SUBJECT.simulated or SUBJECT.device
 BACKENDS = SUBJECT.backends
 
 
 def device_for(framework):
-    return DEVICE if framework in SUBJECT.on_device else "cpu"
+    return DEVICE if framework in SUBJECT.on_device or (SUBJECT.simulated and framework == "torch") else "cpu"
 
 
 def is_inside(path):

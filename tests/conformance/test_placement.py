@@ -93,6 +93,7 @@ def test_tf_data_feeds_keras_on_torch(keras_processes):
 
 
 @pytest.mark.needs("tensorflow")
+@pytest.mark.on_device_of("tensorflow")
 def test_torch_and_tensorflow_share_a_process():
     seen = call_once("sharing.torch_and_tensorflow", device=DEVICE)
     for framework, result in [*(("torch", each) for each in seen["torch"]), ("tensorflow", seen["tensorflow"])]:

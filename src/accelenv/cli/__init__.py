@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from accelenv import __version__, resources
-from accelenv.cli import environments, images, jobs, locks, running
+from accelenv.cli import environments, images, jobs, locks, running, simulating
 from accelenv.errors import MachineCannot
 
-_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets"}
+_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "simulate"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -28,6 +28,7 @@ for command in (
     environments.envs,
     running.run,
     running.test,
+    simulating.simulate,
     images.build,
     images.push,
     images.pull,

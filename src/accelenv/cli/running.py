@@ -84,6 +84,7 @@ def run(
 @native_option
 @image_option
 @click.option("--static", is_flag=True, help="Only the integrity checks, which need no GPU.")
+@click.option("--simulate", is_flag=True, help="With the simulated accelerator in place of the GPU.")
 @click.option(
     "--report",
     "folder",
@@ -99,6 +100,7 @@ def test(
     native: bool,
     image: bool,
     static: bool,
+    simulate: bool,
     folder: Path | None,
     rebuild: bool,
     user: str | None,
@@ -109,11 +111,15 @@ def test(
     _require_one_form(native, image or bool(user or engine))
     image = image or bool(user or engine)
     chosen = choose_target(target, for_image=image)
-    if not image and chosen.device != "cpu":
+    if simulate:
+        _require_something_to_simulate(chosen, static)
+        native = not image
+    elif not image and chosen.device != "cpu":
         variant_for(chosen, this_system())  # the wrong platform is a better reason than the missing GPU
     facts = gpus.collect()
-    if not static:
-        require_device(chosen, facts, f"`accelenv test {chosen.name} --static` checks the packages without one.")
+    if not static and not simulate:
+        without = f"`accelenv test {chosen.name} --static` checks the packages without one, and `--simulate` does more."
+        require_device(chosen, facts, without)
 
     from accelenv.conformance import report
 
@@ -122,13 +128,30 @@ def test(
         report.prepare_folder(folder)
     home = Home.from_settings()
     if found is None:
-        return _test_natively(chosen, facts, home, static, folder, tail)
+        return _test_natively(chosen, facts, home, static, simulate, folder, tail)
     from accelenv.images import using
 
     request = plan.Request(chosen, gpus=facts)
     return using.test(
-        found, request, home, rebuild=rebuild, static=static, user=user, folder=folder, pytest_arguments=tail
+        found, request, home, rebuild=rebuild, static=static, simulate=simulate, user=user, folder=folder, pytest_arguments=tail
     )
+
+
+def _require_something_to_simulate(target: Target, static: bool) -> None:
+    if static:
+        raise BadInput("--simulate and --static exclude each other.", "Give one.")
+    if target.device == "cpu":
+        raise BadInput(f"The {target.name} target has no GPU to simulate.", "Name another: `test cuda --simulate`.")
+
+
+def _packages_to_simulate(target: Target, home: Home) -> Target:
+    """The target's own, unless they are for another platform, or on a vendor's index and not yet installed."""
+    system = this_system()
+    if system.platform in target.platforms and (
+        not target.vendor or Environment.of(lock_for_this_machine(target), home).receipt()
+    ):
+        return target
+    return target if target.device == "cuda" else choose_target("auto" if "osx" in system.platform else "cpu")
 
 
 def _engine_for(target: Target, name: str | None, required: bool) -> Engine | None:
@@ -147,18 +170,19 @@ def _engine_for(target: Target, name: str | None, required: bool) -> Engine | No
 
 
 def _test_natively(
-    target: Target, facts: gpus.Gpus, home: Home, static: bool, folder: Path | None, tail: list[str]
+    target: Target, facts: gpus.Gpus, home: Home, static: bool, simulate: bool, folder: Path | None, tail: list[str]
 ) -> int:
     from accelenv.conformance import report, runner
 
-    lock = lock_for_this_machine(target)
+    lock = lock_for_this_machine(_packages_to_simulate(target, home) if simulate else target)
     environment = Environment.of(lock, home)
     if not resources.IMAGE_TARGET:
         from accelenv.install import installer
 
         installer.install(lock, home).note_use()
-        messages.say(f"testing the native {target.name} environment")
-    result = runner.run_suite(lock, environment, home, facts, static=static, pytest_arguments=tail)
+        messages.say(f"testing the native {lock.variant.target.name} environment")
+    simulated = target if simulate else None
+    result = runner.run_suite(lock, environment, home, facts, static=static, simulated=simulated, pytest_arguments=tail)
     if folder:
         report.write(report.as_document(result), folder)
     click.echo(result.summary)

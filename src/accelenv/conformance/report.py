@@ -20,6 +20,7 @@ FORMAT = 1
 _FILES = ("report.json", "report.md", "junit.xml")
 _MEANING = {
     "hardware": "it ran on the target's own device",
+    "simulated": "torch ran on the CPU, with the simulated accelerator in place of the device",
     "static": "the packages were inspected and imported, and nothing ran on a device",
 }
 _NOT_IN_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -41,12 +42,13 @@ def write(document: dict[str, Any], folder: Path) -> None:
 
 
 def as_document(result: Result) -> dict[str, Any]:
-    target = result.lock.variant.target
+    target = result.target
     return {
         "format": FORMAT,
         "accelenv": __version__,
         "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "target": target.name,
+        "packages": result.lock.variant.target.name,
         "platform": result.lock.variant.platform.name,
         "lock": result.lock.digest,
         "image": None,  # only the host knows an image's id
@@ -64,10 +66,13 @@ def as_document(result: Result) -> dict[str, Any]:
 
 
 def _markdown(report: dict[str, Any]) -> str:
+    packages = report.get("packages", report["target"])
+    borrowed = packages != report["target"]
     lines = [
         f"# {report['target']} on {report['platform']}: {'passed' if report['ok'] else 'failed'}",
         "",
         f"- Evidence: **{report['evidence']}** ({_MEANING[report['evidence']]})",
+        *([f"- It ran on the packages of `{packages}`, not those of `{report['target']}`"] if borrowed else []),
         f"- Checks: {report['passed']} passed, {report['failed']} failed, {report['skipped']} not run"
         + ("" if report["complete"] else " (only a part of the suite)"),
         "- Versions: " + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),

@@ -8,6 +8,7 @@ from typing import Any
 from accelenv import resources
 from accelenv.errors import CheckFailed
 from accelenv.locks.lock import Lock
+from accelenv.targets import Target
 
 _SEES_THE_DEVICE = "test_placement.py::test_framework_sees_the_device"
 
@@ -28,6 +29,16 @@ class Result:
     checks: list[Check]
     complete: bool  # False when pytest's arguments left checks out
     seconds: float
+    simulated: Target | None = None  # whose device was simulated, on the lock's packages
+
+    @property
+    def target(self) -> Target:
+        return self.simulated or self.lock.variant.target
+
+    @property
+    def caveat(self) -> str:
+        own = self.lock.variant.target
+        return "" if self.target == own else f"on the packages of {own.name}, not those of {self.target.name}"
 
     def count(self, outcome: str) -> int:
         return sum(check.outcome == outcome for check in self.checks)
@@ -39,19 +50,20 @@ class Result:
     @property
     def evidence(self) -> str:
         """`hardware` is earned by what ran, never by what was asked for."""
-        if self.lock.variant.target.device == "cpu":
+        if self.target.device == "cpu":
             ran = any(check.uses_device and check.outcome != "skipped" for check in self.checks)
         else:
             # Other checks of a GPU target also pass on the CPU: `--device cpu`, or the choice of backend.
             sightings = [check for check in self.checks if check.id.startswith(_SEES_THE_DEVICE)]
-            ran = any(check.notes.get("device") == self.lock.variant.target.device for check in sightings)
-        return "hardware" if ran else "static"
+            ran = any(check.notes.get("device") == self.target.device for check in sightings)
+        return "static" if not ran else "simulated" if self.simulated else "hardware"
 
     @property
     def summary(self) -> str:
         counts = f"{self.count('passed')} passed, {self.count('failed')} failed, {self.count('skipped')} skipped"
         part = "" if self.complete else ", from a part of the suite"
-        return f"evidence: {self.evidence}{part}\n{self.lock.variant.target.name}: {counts}"
+        caveat = f", {self.caveat}" if self.caveat else ""
+        return f"evidence: {self.evidence}{caveat}{part}\n{self.target.name}: {counts}"
 
     def require_success(self) -> None:
         name = self.lock.variant.target.name

@@ -22,6 +22,8 @@ from accelenv.launch import plan
 from accelenv.launch.device import Device
 from accelenv.locks.lock import Lock
 from accelenv.machine.gpus import Gpus
+from accelenv.simulation.session import Simulation
+from accelenv.targets import Target
 
 # The suite tests the environment, not the choices of this shell.
 _USERS_CHOICES = (
@@ -32,12 +34,13 @@ _USERS_CHOICES = (
     "PYTHONOPTIMIZE",
     "PYTHONWARNINGS",
     "ACCELENV_DEVICE",
+    "ACCELENV_SIMULATION",
 )
 _PYTEST_USAGE_ERROR = 4
 
 
 def run_suite(
-    lock: Lock, environment: Environment, home: Home, gpus: Gpus, *, static: bool, pytest_arguments: Sequence[str] = ()
+    lock: Lock, environment: Environment, home: Home, gpus: Gpus, *, static: bool, simulated: Target | None = None, pytest_arguments: Sequence[str] = ()
 ) -> Result:
     started = time.monotonic()
     with home.scratch("test") as scratch:
@@ -60,6 +63,10 @@ def run_suite(
         on_cpu = plan.variables(request._replace(device=Device("cpu")), environment, home, environ)
         with progress.step("inspecting the environment's files"):
             described = subject.describe(lock, environment.prefix, variables, on_cpu)
+        if simulated:
+            described |= {"simulated": simulated.device, "borrowed": simulated != lock.variant.target}
+            simulation = Simulation(simulated.device)
+            variables = simulation.variables(variables, scratch / "guest/accelenv_guest")
         results = scratch / "results.jsonl"
         results.touch()
         (scratch / "subject.json").write_text(json.dumps({**described, "static": static, "results": str(results)}))
@@ -74,7 +81,7 @@ def run_suite(
         checks.append(Check("pytest", "failed", f"pytest itself ended with status {status}"))
     whole = not any("deselected" in event for event in events) and len(checks) >= selected
     complete = whole and not _narrows_collection(pytest_arguments)
-    return Result(lock, checks, complete, round(time.monotonic() - started, 1))
+    return Result(lock, checks, complete, round(time.monotonic() - started, 1), simulated)
 
 
 def _narrows_collection(arguments: Sequence[str]) -> bool:

@@ -17,6 +17,8 @@ def describe(lock: Lock, prefix: Path, variables: dict[str, str], cpu_variables:
     return {
         "target": target.name,
         "device": target.device,
+        "simulated": None,  # else the device that stands in
+        "borrowed": False,  # whether that runs on another target's packages
         "backends": target.backends,
         "on_device": target.on_device,
         "extensions": target.extensions,

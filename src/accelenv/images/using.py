@@ -68,27 +68,30 @@ def test(
     *,
     rebuild: bool,
     static: bool,
+    simulate: bool = False,
     user: str | None,
     folder: Path | None,
     pytest_arguments: Sequence[str],
 ) -> int:
     recipe = Recipe.of(request.target, engine.platform)
     flags = ["--network=none", "--read-only", *user_flags(engine, user)]
-    flags += [] if static else device_flags.flags(request, engine, device_flags.Host.collect())
+    flags += [] if static or simulate else device_flags.flags(request, engine, device_flags.Host.collect())
     image = build.build(engine, recipe, build.Options(), home) if rebuild else obtain(engine, recipe, home)
     messages.say(f"testing the {recipe.target.name} image {image.id[7:19]}, with {engine.name}")
     with home.scratch("test") as scratch:
         results = scratch / "report"
         results.mkdir()
         results.chmod(0o777)
-        command = ["accelenv", "test", "--report=/report", *["--static"] * static, "--", *pytest_arguments]
+        command = ["accelenv", "test", "--report=/report", *["--static"] * static, *["--simulate"] * simulate]
+        command += ["--", *pytest_arguments]
         status = container.run(engine, image, [*flags, bind(results, "/report")], command, interactive=False)
         if not (results / "report.json").exists():
             if status == 0:
                 raise CheckFailed("The suite left no report.", f"Check that {engine.name} can mount {home.root}.")
             return status
         document = json.loads((results / "report.json").read_bytes()) | {"image": image.id}
-    verdicts.record(home, image, document)
+    if not simulate:  # which neither earns nor undoes the right to be pushed
+        verdicts.record(home, image, document)
     if folder:
         report.write(document, folder)
     return status

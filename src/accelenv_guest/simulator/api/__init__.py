@@ -1,0 +1,1 @@
+"""The parts of torch that talk to a driver, answered without one."""

@@ -1,0 +1,55 @@
+"""Switching the simulation on."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from accelenv_guest.simulator.hooks import after_import
+
+# Each registers its handlers on import, and changes torch in `install`, if it has one.
+_PARTS = (
+    "rules.moves",
+    "rules.factories",
+    "rules.layers",
+    "rules.autocast",
+    "rules.gaps",
+    "rules.gradients",
+    "api.properties",
+    "api.devices",
+    "api.memory",
+    "api.streams",
+    "api.generators",
+    "api.legacy_types",
+    "api.storage",
+    "api.parallel",
+    "api.distributed",
+    "api.compiled",
+    "ending",
+    "mode",
+)
+_asked = False
+
+
+def simulate() -> None:
+    """From the import of torch on, or from now if that is past."""
+    global _asked
+    if not _asked:
+        _asked = True
+        after_import("torch", _install)
+        after_import("_pytest.config", _offer_plugin)
+
+
+def is_on() -> bool:
+    return _asked
+
+
+def _offer_plugin(config: Any) -> None:
+    """For a pytest in an environment where accelenv isn't installed."""
+    config.default_plugins = (*config.default_plugins, "accelenv_guest.simulator.pytest_plugin")
+
+
+def _install(torch: Any) -> None:
+    for name in _PARTS:
+        if install := getattr(importlib.import_module(f"accelenv_guest.simulator.{name}"), "install", None):
+            install()

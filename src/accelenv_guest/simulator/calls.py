@@ -1,0 +1,152 @@
+"""An ordinary call of an operator. When its operands agree, it runs at once and the result takes their place."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from accelenv_guest.simulator import places
+from accelenv_guest.simulator.faults import cannot_simulate, refuse
+from accelenv_guest.simulator.machine import CPU, KIND, Place, process, thread
+from accelenv_guest.simulator.rules import widening
+from accelenv_guest.simulator.rules.operators import watch
+from accelenv_guest.simulator.rules.support import refuse_float64_on_mps, verdicts
+from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of, storage_of, tag_of, tensors_in
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+Handler = Callable[[Any, Arguments, Keywords], Any]
+
+
+def compute(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    place = common_place(args)
+    if kwargs:
+        if kwargs.get("device") is not None or kwargs.get("pin_memory"):
+            return create(func, args, kwargs, CPU if place in (None, MIXED) else place)
+        place = common_place(kwargs.values(), place)
+        if kwargs.get("generator") is not None and place is not MIXED:
+            require_generator_for(place or CPU, kwargs["generator"])
+    if place is CPU or place is None:
+        return mark(func(*args, **kwargs), CPU)
+    if place is MIXED:
+        return run_on(place, func, args, kwargs, watched=True)
+    if process.careful:
+        return _run_carefully(place, func, args, kwargs)
+    return run_on(place, func, args, kwargs)
+
+
+def run_on(place: Place, func: Any, args: Arguments, kwargs: Keywords, watched: bool = False) -> Any:
+    try:
+        result = watch(func, args, kwargs) if watched else func(*args, **kwargs)
+    except RuntimeError as error:
+        if widening.is_gap_of_the_cpu(func, error):
+            result = widening.in_float32(func, args, kwargs, error)
+        elif _has_no_cpu_kernel(func, error):
+            cannot_simulate(f"{getattr(func, '__name__', func)}, which has a kernel only for the GPU")
+        else:
+            raise
+    return result if place is MIXED else mark(result, place)
+
+
+def place_being_computed() -> Place:
+    """Of the operator that has called back into Python. Read from the stack, so that ordinary calls pay nothing."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "__torch_function__":
+        if frame.f_code is run_on.__code__:
+            found = map(place_of, tensors_in((frame.f_locals["args"], frame.f_locals["kwargs"])))
+            return next((place for place in found if place is not CPU), CPU)
+        frame = frame.f_back
+    return CPU if frame else None
+
+
+def _has_no_cpu_kernel(func: Any, error: RuntimeError) -> bool:
+    problem = str(error)
+    if "with arguments from the 'CPU' backend" in problem:
+        return "CUDA" in problem or isinstance(func, torch._ops.OperatorBase | torch._ops.OpOverloadPacket)
+    return "does not have a kernel registered for cpu" in problem or "is not implemented on the CPU" in problem
+
+
+def _run_carefully(place: Place, func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Looks at the operators behind a call until one of its kind has passed."""
+    if process.in_bad_fork:
+        error = RuntimeError(f"{KIND.upper()} error: initialization error")
+        refuse("device-in-forked-process", error, fix=places.FORK_FIX)
+    kind = (func, *map(_sort_of, args), *kwargs, *map(_sort_of, kwargs.values()))
+    # A watched composite can save other tensors than when checkpointing runs it again.
+    if kind in verdicts.passed or thread.saving_hooks:
+        return run_on(place, func, args, kwargs)
+    refusals = verdicts.refusals
+    result = run_on(place, func, args, kwargs, watched=True)
+    verdicts.backward_is_new = True
+    if verdicts.refusals == refusals:
+        verdicts.passed.add(kind)
+    return result
+
+
+def _sort_of(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.ndim, value.requires_grad
+    if isinstance(value, (list, tuple)):
+        return frozenset(map(_sort_of, value))
+    if type(value) is int:
+        return value == 1  # a size of 1 often takes another road
+    return value if isinstance(value, (str, bool, torch.dtype)) else type(value)
+
+
+def create(func: Any, args: Arguments, kwargs: Keywords, default: Place) -> Any:
+    """A call that says where its result goes. Its inputs may be anywhere."""
+    place, kwargs = default, dict(kwargs)
+    if kwargs.get("device") is not None:
+        place, kwargs["device"] = places.resolve(kwargs["device"])
+    pinned = kwargs.pop("pin_memory", False)
+    if pinned and place is not CPU:
+        fix = "Only the CPU's memory can be pinned: drop `pin_memory=True`."
+        refuse("pinned-device-tensor", RuntimeError("Only dense CPU tensors can be pinned"), fix=fix)
+    if kwargs.get("generator") is not None:
+        require_generator_for(place, kwargs["generator"])
+    result = func(*args, **kwargs)
+    if isinstance(result, torch.Tensor):
+        if place is not CPU:
+            refuse_float64_on_mps(result)
+        if getattr(func, "__name__", "") in _MAY_SHARE_MEMORY and _shares_across(result, place, args, kwargs):
+            result = _own_copy(result)
+    mark(result, place)
+    if pinned and place is CPU:
+        tag_of(result).pinned = True
+    return result
+
+
+_MAY_SHARE_MEMORY = {"as_tensor", "asarray", "new", "to"} | {
+    f"{hidden}sparse_{layout}_tensor{unsafe}"
+    for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")
+    for hidden, unsafe in (("", ""), ("_", "_unsafe"))
+}
+
+
+def _shares_across(result: Any, place: Place, args: Arguments, kwargs: Keywords) -> bool:
+    if (tag := tag_of(result)) is not None:
+        return tag.place is not place
+    storage = storage_of(result)
+    if any(storage_of(each) is storage for each in tensors_in((args[:3], kwargs))):
+        return place is not CPU
+    return place is not CPU and not storage.resizable()  # it is NumPy's memory
+
+
+def _own_copy(tensor: Any) -> Any:
+    if tensor.is_leaf and tensor.requires_grad and type(tensor) is torch.Tensor and tag_of(tensor) is None:
+        return tensor.detach().clone().requires_grad_()
+    return tensor.clone()
+
+
+def require_generator_for(place: Place, generator: Any) -> None:
+    if generator.device.type != place.type:
+        problem = f"Expected a '{place.type}' device type for generator but found '{generator.device.type}'"
+        fix = (
+            f'Use `torch.Generator(device="{place.type}")`. A DataLoader or `random_split` needs one as `generator=` '
+            "while the default device isn't the CPU."
+        )
+        refuse("generator-on-wrong-device", RuntimeError(problem), fix=fix)

@@ -1,0 +1,100 @@
+"""How a simulated program ends: by --max-steps, and with a last word for the report."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import re
+import sys
+import threading
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from accelenv_guest.simulator import faults, machine
+from accelenv_guest.simulator.hooks import after_import, around
+from accelenv_guest.simulator.machine import SETTINGS
+
+# A call that slipped past the simulator to a driver that isn't there.
+_SLIPPED_THROUGH = re.compile(
+    r"Found no NVIDIA driver|CUDA driver version is insufficient|No HIP GPUs|Cannot get CUDA generator"
+    r"|not linked with support for {0} devices|Torch not compiled with {0} enabled|Cannot initialize {0} without"
+    r"|'torch\._C' has no attribute '_({0}|accelerator)\w*'|Tried to instantiate dummy base class"
+    r"|with arguments from the '{0}' backend\. This could|cudaErrorInsufficientDriver|CudaSupportError"
+    r"|0 active drivers".format(machine.KIND),
+    re.IGNORECASE,
+)
+
+
+_steps = itertools.count(1)
+
+
+def _count_step() -> None:
+    if (step := next(_steps)) >= (SETTINGS.max_steps or 0):
+        faults.record(event="stopped", steps=step)
+        raise SystemExit(0)
+
+
+def _after_torch_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    caller, steps = sys._getframe(1), 0
+    while caller.f_back:  # one optimizer can wrap another, and only the outermost counts
+        steps += caller.f_code is sys._getframe(1).f_code
+        caller = caller.f_back
+    if steps == 1:
+        _count_step()
+
+
+def _count_keras_steps(module: Any) -> None:
+    @around(module.BaseOptimizer, "apply")
+    def _(apply: Any, *args: Any, **kwargs: Any) -> Any:
+        result = apply(*args, **kwargs)
+        _count_step()
+        return result
+
+
+def chain_of(error: BaseException | None) -> list[BaseException]:
+    """Libraries raise their own error in the place of ours, which stays as its context."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is each for each in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def limit_behind(error: BaseException) -> str | None:
+    """What couldn't be simulated, if that is why the error was raised."""
+    for each in chain_of(error):
+        if found := re.search(rf"{faults.LIMIT} (.*?)\. This is a limit", str(each)):
+            return found[1]
+        if found := _SLIPPED_THROUGH.search(str(each)):
+            return f"a call that went to the real driver ({found[0].strip()})"
+    return None
+
+
+def _record_fatal(error: BaseException | None) -> None:
+    if error is not None:
+        faults.record(event="fatal", text="\n".join(map(str, chain_of(error))), limit=limit_behind(error))
+
+
+def _last_word() -> None:
+    _record_fatal(getattr(sys, "last_value", None))
+    peaks = {str(machine.device(index)): size for index, size in machine.highest_bytes.items()}
+    faults.record(event="exit", peak_bytes=peaks)
+
+
+def install() -> None:
+    atexit.register(_last_word)
+    if SETTINGS.max_steps:
+        register_optimizer_step_post_hook(_after_torch_step)
+        after_import("keras.src.optimizers.base_optimizer", _count_keras_steps)
+
+    @around(sys, "excepthook")
+    def _(show: Any, kind: Any, error: BaseException, traceback: Any) -> None:
+        # The host has a message for a limit, and a traceback would look like the program's fault.
+        if not (isinstance(error, faults.CannotSimulate) and SETTINGS.events):
+            show(kind, error, traceback)
+
+    @around(threading, "excepthook")
+    def _(show: Any, failure: Any) -> None:
+        _record_fatal(failure.exc_value)
+        show(failure)

@@ -1,0 +1,108 @@
+"""Finding the user's own line on the stack."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+Site = tuple[CodeType, int]  # and the offset of an instruction: cheaper to take than a line number
+
+_OURS = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+class _IsUsers(dict[str, bool]):
+    def __missing__(self, path: str) -> bool:
+        installed = "site-packages" in path or "dist-packages" in path
+        self[path] = not (installed or path.startswith((_OURS, _STANDARD_LIBRARY, "<frozen")))
+        return self[path]
+
+
+is_users = _IsUsers()
+
+
+def stack() -> Iterator[FrameType]:
+    """Innermost first, without the simulator's own frames."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not frame.f_code.co_filename.startswith(_OURS):
+            yield frame
+        frame = frame.f_back
+
+
+def users_site() -> Site | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        if is_users[frame.f_code.co_filename]:
+            return frame.f_code, frame.f_lasti
+        frame = frame.f_back
+    return None
+
+
+def nearest_site() -> Site | None:
+    """The user's line or, when the whole program is an installed package, the nearest outside torch."""
+    outside = (frame for frame in stack() if frame.f_globals.get("__name__", "").partition(".")[0] != "torch")
+    return users_site() or next(((frame.f_code, frame.f_lasti) for frame in outside), None)
+
+
+def describe(site: Site | None) -> dict[str, Any] | None:
+    if site is None:
+        return None
+    code, offset = site
+    line = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
+    return {"file": code.co_filename, "line": line, "code": linecache.getline(code.co_filename, line).strip()}
+
+
+def result_is_dropped(frame: FrameType) -> bool:
+    steps = list(dis.get_instructions(frame.f_code))
+    current = max(index for index, step in enumerate(steps) if step.offset <= frame.f_lasti)
+    # Python 3.11 can make the call from its PRECALL.
+    following = current + (2 if steps[current].opname == "PRECALL" else 1)
+    return steps[following].opname == "POP_TOP"
+
+
+def would_be_handled(error: BaseException) -> bool:
+    """Whether code on the stack expects this error, as `try: t.numpy()` with a fallback does."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return any(
+        first <= frame.f_lineno <= last and names & caught
+        for frame in stack()
+        for first, last, caught in _guards(frame.f_code.co_filename, is_users[frame.f_code.co_filename])
+    )
+
+
+@functools.cache
+def _guards(path: str, users: bool) -> list[tuple[int, int, set[str]]]:
+    """Line ranges, each with the errors that are caught there and not raised again."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(path)))
+    except (SyntaxError, ValueError):
+        return []
+    guards = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Try):
+            quiet = [each for each in node.handlers if not any(isinstance(part, ast.Raise) for part in ast.walk(each))]
+            caught = {name for each in quiet for name in (_names(each.type) if each.type else ["BaseException"])}
+        elif isinstance(node, ast.With):
+            caught = {name for item in node.items for name in _names(item.context_expr)}
+            if caught & {"raises", "assertRaises", "assertRaisesRegex"}:
+                caught.add("object")  # a test that expects some error
+            elif "suppress" not in caught:
+                continue
+        else:
+            continue
+        if not users:  # a library that catches everything is a runner or a worker, which reports it later
+            caught -= {"Exception", "BaseException"}
+        guards.append((node.body[0].lineno, node.body[-1].end_lineno or node.lineno, caught))
+    return guards
+
+
+def _names(node: ast.AST) -> list[str]:
+    return [getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)]

@@ -1,0 +1,1 @@
+"""What a real device refuses, allows, or does differently from the CPU."""

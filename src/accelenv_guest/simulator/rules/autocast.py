@@ -1,0 +1,95 @@
+"""Autocast. Its switches are torch's own, but its casts never reach a tensor on the CPU, so they are made here.
+
+The lists are those of ATen/autocast_mode.h, with the composites and Python operators that lead to them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from accelenv_guest.simulator.calls import Arguments, Handler, Keywords
+from accelenv_guest.simulator.faults import refuse
+from accelenv_guest.simulator.machine import CPU, KIND
+from accelenv_guest.simulator.mode import wrap_handlers
+from accelenv_guest.simulator.tags import mark, place_of, tensors_in
+
+_LOWER = """_convolution convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d
+    prelu addmm addmv addr matmul __matmul__ linalg_matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm
+    chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention"""
+_THROUGH_CUDNN = "lstm gru rnn_tanh rnn_relu"
+_FLOAT32 = """acos arccos asin arcsin cosh erfinv special_erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan
+    pow square softplus layer_norm native_layer_norm group_norm frobenius_norm nuclear_norm cosine_similarity
+    poisson_nll_loss cosine_embedding_loss nll_loss nll_loss2d nll_loss_nd cross_entropy_loss hinge_embedding_loss
+    kl_div l1_loss smooth_l1_loss huber_loss mse_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss
+    triplet_margin_loss multi_margin_loss binary_cross_entropy_with_logits dist pdist cdist renorm logsumexp
+    pairwise_distance upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa
+    upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa"""
+_FLOAT32_UNLESS_TOLD = """prod softmax log_softmax special_softmax special_log_softmax cumprod cumsum sum norm linalg_norm
+    linalg_vector_norm linalg_matrix_norm"""
+_WIDEST = "addcdiv addcmul atan2 arctan2 bilinear cross dot vdot grid_sampler index_put tensordot inner scatter_add"
+
+Policy = Callable[[Arguments, Keywords], Any]  # gives the dtype to cast to, or None
+
+
+def _is_eligible(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() and tensor.dtype != torch.float64 and place_of(tensor) is not CPU)
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return mark(value.to(dtype), place_of(value)) if _is_eligible(value) else value
+    return type(value)(_cast(each, dtype) for each in value) if type(value) in (list, tuple) else value
+
+
+def _lower(args: Arguments, kwargs: Keywords) -> Any:
+    return torch.get_autocast_dtype(KIND)
+
+
+def _float32_unless_told(args: Arguments, kwargs: Keywords) -> Any:
+    return None if any(isinstance(each, torch.dtype) for each in (*args, *kwargs.values())) else torch.float32
+
+
+def _widest(args: Arguments, kwargs: Keywords) -> Any:
+    dtypes = {each.dtype for each in tensors_in((args, kwargs)) if _is_eligible(each)}
+    return torch.float32 if len(dtypes) > 1 else None
+
+
+def _banned(args: Arguments, kwargs: Keywords) -> Any:
+    problem = "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast."
+    refuse("unsafe-autocast", RuntimeError(problem), fix="Drop the sigmoid, and use `BCEWithLogitsLoss`.")
+    return torch.float32
+
+
+def _casting(policy: Policy) -> Callable[[Handler], Handler]:
+    is_enabled = torch.is_autocast_enabled
+
+    def wrap(handler: Handler) -> Handler:
+        def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+            on_device, on_cpu = is_enabled(KIND), is_enabled("cpu")
+            if not (on_device or on_cpu) or all(place_of(each) is CPU for each in tensors_in((args, kwargs))):
+                return handler(func, args, kwargs)
+            if on_device and kwargs.get("out") is None and (dtype := policy(args, kwargs)):
+                args, kwargs = _cast(args, dtype), {name: _cast(value, dtype) for name, value in kwargs.items()}
+            torch.set_autocast_enabled("cpu", False)  # the CPU's autocast would leave these tensors alone
+            try:
+                return handler(func, args, kwargs)
+            finally:
+                torch.set_autocast_enabled("cpu", on_cpu)
+
+        return handle
+
+    return wrap
+
+
+def install() -> None:
+    wrap_handlers(_LOWER, _casting(_lower))
+    wrap_handlers(_FLOAT32, _casting(lambda args, kwargs: torch.float32))
+    wrap_handlers(_FLOAT32_UNLESS_TOLD, _casting(_float32_unless_told))
+    wrap_handlers(_WIDEST, _casting(_widest))
+    wrap_handlers(_THROUGH_CUDNN, _casting(lambda args, kwargs: torch.float16) if KIND == "cuda" else _casting(_widest))
+    if KIND != "mps":
+        wrap_handlers("binary_cross_entropy", _casting(_banned))

@@ -1,0 +1,48 @@
+"""What torch declares of each operator, in the native_functions.yaml that every build ships."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from accelenv_guest.simulator.faults import cannot_simulate
+
+
+class Declaration(NamedTuple):
+    checks_devices: bool  # a generated wrapper compares the operands' devices before the kernel runs
+    kernels: frozenset[str]  # dispatch keys
+
+
+def of(operator: Any) -> Declaration | None:
+    """None for what isn't declared there: other libraries' operators, and generated variants."""
+    return _declared(operator.name().removeprefix("aten::")) if operator.namespace == "aten" else None
+
+
+@functools.cache
+def _declared(name: str) -> Declaration | None:
+    entry = _entries().get(name)
+    if entry is None:
+        return None
+    kernels = {key.strip() for keys in re.findall(r"^    (\w[\w, ]*):", entry, re.MULTILINE) for key in keys.split(",")}
+    if "ufunc_inner_loop:" in entry:
+        kernels |= {"CPU", "CUDA"}
+    if (delegate := re.search(r"^  structured_delegate: (\S+)", entry, re.MULTILINE)) and (
+        declared := _declared(delegate[1])
+    ):
+        kernels |= declared.kernels
+    return Declaration(not re.search(r"^  device_check: NoCheck", entry, re.MULTILINE), frozenset(kernels))
+
+
+@functools.cache
+def _entries() -> dict[str, str]:
+    # Split by hand: the environment may have no YAML parser, and one takes seconds over this file.
+    path = Path(torch.__file__).parent.parent / "torchgen/packaged/ATen/native/native_functions.yaml"
+    try:
+        text = path.read_text(encoding="utf-8")
+    except OSError:
+        cannot_simulate(f"a torch that was installed without {path}")
+    return {entry.partition("(")[0]: entry for entry in text.split("\n- func: ")[1:]}

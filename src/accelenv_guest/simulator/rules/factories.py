@@ -1,0 +1,50 @@
+"""Functions that make a tensor from nothing. A tensor among their arguments is a number or data, and sets no place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from accelenv_guest.simulator.calls import Arguments, Keywords, create
+from accelenv_guest.simulator.hooks import around
+from accelenv_guest.simulator.machine import CPU, process
+from accelenv_guest.simulator.mode import handles
+from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of
+
+
+@handles(
+    *"""empty empty_strided empty_permuted zeros ones full eye arange range linspace logspace rand randn randint randperm
+    scalar_tensor tril_indices triu_indices bartlett_window blackman_window hamming_window hann_window kaiser_window
+    fft_fftfreq fft_rfftfreq""".split()  # noqa: SIM905
+)
+def _from_nothing(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    out = kwargs.get("out")
+    return create(func, args, kwargs, process.default_place or CPU if out is None else place_of(out))
+
+
+@handles("tensor", "as_tensor", "asarray")
+def _from_data(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+    return create(func, args, kwargs, place_of(data) if isinstance(data, torch.Tensor) else process.default_place or CPU)
+
+
+@handles(*(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")))
+def _from_parts(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """The indices follow the values."""
+    parts = [each for each in (*args, kwargs.get("values")) if isinstance(each, torch.Tensor)]
+    place = common_place(parts[-1:])
+    return create(func, args, kwargs, CPU if place in (None, MIXED) else place)
+
+
+def install() -> None:
+    # These pass no mode. The first is tagged only so that a fault can name its line.
+    @around(torch, "from_numpy")
+    def _(convert: Any, array: Any) -> Any:
+        return mark(convert(array), CPU)
+
+    for owner in (torch, torch.utils.dlpack):
+
+        @around(owner, "from_dlpack")
+        def _(convert: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+            return mark(convert(source, *args, **kwargs), place_of(source) if isinstance(source, torch.Tensor) else CPU)

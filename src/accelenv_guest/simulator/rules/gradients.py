@@ -1,0 +1,167 @@
+"""Autograd makes gradients in C++, unseen. Each gets the place of its tensor at the first door into Python."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch.utils.weak import TensorWeakRef
+
+from accelenv_guest.simulator.calls import Arguments, Keywords, place_being_computed
+from accelenv_guest.simulator.faults import refuse
+from accelenv_guest.simulator.hooks import around
+from accelenv_guest.simulator.machine import CPU, Place, process, thread
+from accelenv_guest.simulator.mode import handles, run_inside, switched_on
+from accelenv_guest.simulator.rules.operators import BackwardWatcher
+from accelenv_guest.simulator.rules.support import verdicts
+from accelenv_guest.simulator.tags import mark, place_of, tag_of, tensors_in
+
+_CREATE_BESIDE = "Make it beside the tensor, as `torch.ones_like(output)` or `device=output.device` do."
+
+
+@handles("grad.get", "_grad.get")
+def _grad(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    gradient = func(*args)
+    return None if gradient is None else mark(gradient, place_of(args[0]))
+
+
+@handles("grad.set", "_grad.set")
+def _set_grad(func: Any, args: Arguments, kwargs: Keywords) -> None:
+    tensor, gradient = args
+    if isinstance(gradient, torch.Tensor) and (found := place_of(gradient)) is not (place := place_of(tensor)):
+        problem = (
+            f"attempting to assign a gradient with device type '{found.type}' to a tensor with device type "
+            f"'{place.type}'. Please ensure that the gradient and the tensor are on the same device"
+        )
+        refuse("device-mismatch", RuntimeError(problem), gradient if found is CPU else tensor)
+        gradient = mark(gradient.clone(), place)
+    func(tensor, gradient)
+
+
+@handles("data.set")
+def _set_data(func: Any, args: Arguments, kwargs: Keywords) -> None:
+    if args[0].is_leaf:
+        mark(args[0].grad, place_of(args[0]))  # it stays behind
+    func(*args)
+
+
+@handles("register_hook", python=True)
+def _register_hook(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    hook = args[1] if len(args) > 1 else kwargs["hook"]
+    # A leaf can move later. Holding any other tensor would tie it to its own graph.
+    place_now, owner = place_of(args[0]), TensorWeakRef(args[0]) if args[0].is_leaf else None
+
+    @functools.wraps(hook)
+    def placed(gradient: Any) -> Any:
+        leaf = owner and owner()
+        place = place_now if leaf is None else place_of(leaf)
+        result = hook(mark(gradient, place))
+        if isinstance(result, torch.Tensor) and place_of(result) is not place:
+            name = getattr(hook, "__name__", "hook")
+            refuse("device-mismatch", RuntimeError(f"hook '{name}' has changed the type of value"), result)
+        return result
+
+    return func(args[0], placed)
+
+
+# Hooks and custom functions need the mode, whatever the tensor's class and however deep the passes nest.
+handles("backward", "grad", python=True)(run_inside)
+
+
+def _run_engine(run: Any, roots: Any, given: Any, *args: Any, **kwargs: Any) -> Any:
+    found = _places(tuple(roots))
+    for index, (place, gradient) in enumerate(zip(found, given, strict=False)):
+        if place is not None:
+            _require_gradient_at(place, gradient, f"invalid gradient at index {index}")
+    outer = thread.backward_place
+    thread.backward_place = device = next((each for each in found if each is not CPU and each is not None), outer)
+    try:
+        if process.careful and verdicts.backward_is_new and device is not None:
+            refusals = verdicts.refusals
+            with BackwardWatcher():
+                result = run(roots, given, *args, **kwargs)
+            verdicts.backward_is_new = verdicts.refusals != refusals
+        else:
+            result = run(roots, given, *args, **kwargs)
+    finally:
+        thread.backward_place = outer
+    inputs = args[2] if len(args) > 2 else kwargs.get("inputs", ())
+    for gradient, place in zip(result or (), _places(tuple(inputs or ())), strict=False):
+        mark(gradient, place or device or CPU)
+    return result
+
+
+def _push_saving_hooks(push: Any, pack: Any, unpack: Any) -> None:
+    """Checkpointing and offloading are shown what an operator saves while it runs, and so with the mode off."""
+
+    @functools.wraps(pack)
+    def pack_in_place(tensor: Any) -> Any:
+        mark(tensor, place_being_computed() or thread.backward_place or CPU)
+        with switched_on():
+            return pack(tensor)
+
+    push(pack_in_place, unpack)
+    thread.saving_hooks += 1
+
+
+def _pop_saving_hooks(pop: Any) -> None:
+    pop()
+    thread.saving_hooks -= 1
+
+
+def _require_gradient_at(place: Place, gradient: Any, problem: str) -> None:
+    if not isinstance(gradient, torch.Tensor) or (tag := tag_of(gradient)) is None:
+        return
+    with torch._C.DisableTorchFunction():
+        if tag.place is not place and gradient.ndim:  # the engine moves a scalar
+            error = RuntimeError(f"{problem} - expected device {place} but got {tag.place}")
+            refuse("device-mismatch", error, gradient, _CREATE_BESIDE)
+
+
+def _places(values: Any) -> list[Place]:
+    with torch._C.DisableTorchFunction():
+        return [place_of(each) if isinstance(each, torch.Tensor) else None for each in _as_tuple(values)]
+
+
+def _as_tuple(values: Any) -> tuple[Any, ...]:
+    return values if isinstance(values, tuple) else (values,)
+
+
+def install() -> None:
+    around(torch.autograd, "_engine_run_backward")(_run_engine)
+    around(torch._C._autograd, "_push_saved_tensors_default_hooks")(_push_saving_hooks)
+    around(torch._C._autograd, "_pop_saved_tensors_default_hooks")(_pop_saving_hooks)
+    original = vars(torch.autograd.Function)["apply"]
+
+    def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original.__get__(None, cls)(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            for output in tensors_in(_as_tuple(result)):
+                if isinstance(output.grad_fn, cls._backward_cls):
+                    output.grad_fn._simulated_places = _places(args), _places(result)
+                    break
+        return result
+
+    torch.autograd.Function.apply = classmethod(apply)
+
+    @around(torch.autograd.function.BackwardCFunction, "apply")
+    def _(backward: Any, context: Any, *gradients: Any) -> Any:
+        inputs, outputs = getattr(context, "_simulated_places", ((), ()))
+        for gradient, place in zip(gradients, outputs, strict=False):
+            if place is not None:
+                mark(gradient, place)
+        result = backward(context, *gradients)
+        wanted = zip(_as_tuple(result), inputs, context.needs_input_grad, strict=False)
+        for index, (gradient, place, is_needed) in enumerate(wanted):
+            if is_needed and place is not None:
+                problem = f"Function {type(context).__name__} returned an invalid gradient at index {index}"
+                _require_gradient_at(place, gradient, problem)
+        return result
+
+    # A module's backward hook often keeps its gradients for later, without touching them.
+    @around(torch.nn.modules.module._WrappedHook, "__call__")
+    def _(call: Any, hook: Any, *args: Any, **kwargs: Any) -> Any:
+        if thread.backward_place is not None:
+            mark(args, thread.backward_place)
+        return call(hook, *args, **kwargs)

@@ -1,0 +1,99 @@
+"""Watching the ATen operators behind one call, where torch itself decides about devices.
+
+It is ten times slower than the call alone, so it is kept for operands that disagree and for first looks.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from accelenv_guest.simulator.machine import CPU
+from accelenv_guest.simulator.rules import declarations, mismatches, support
+from accelenv_guest.simulator.rules.mismatches import Operand
+from accelenv_guest.simulator.tags import mark, place_of, tag_of, tensors_in
+
+_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
+_EXPLICIT = torch._C.DispatchKey.CompositeExplicitAutograd
+
+
+class _Watcher(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it, which takes seconds
+
+
+class _Forward(_Watcher):
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(operator, torch._ops.OpOverload):
+            return operator(*args, **kwargs)
+        operands = _operands(operator, args, kwargs)
+        found = {operand.place for operand in operands}
+        if operands and not types and (key := _defining_key(operator, mixed=len(found) > 1)) is not None:
+            with self:
+                return operator._op_dk(key, *args, **kwargs)
+        place = mismatches.judge(operator, operands) if len(found) > 1 else next(iter(found), None)
+        on_device = place is not None and place is not CPU
+        if on_device:
+            support.check(operator, args, kwargs)
+        result = operator(*args, **kwargs)
+        if on_device:
+            support.check_float64(operator, [operand.tensor for operand in operands if operand.place is place], result)
+        if place is not None:
+            mark([each for each in tensors_in(result) if not each.is_meta], place)
+        return result
+
+
+def _operands(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Operand]:
+    """Without the tensors that the call made for itself, which on a device would be wherever they are needed."""
+    declared = operator._schema.arguments
+    given = [*zip(declared, args, strict=False), *((each, kwargs[each.name]) for each in declared if each.name in kwargs)]
+    return [
+        Operand(argument, tensor, tag.place)
+        for argument, value in given
+        for tensor in tensors_in(value)
+        if (tag := tag_of(tensor)) is not None and not tensor.is_meta
+    ]
+
+
+def _defining_key(operator: Any, mixed: bool) -> Any:
+    """An operator with no kernel of its own has the rules of those that it calls."""
+    if operator.namespace != "aten" or (mixed and mismatches.has_own_rule(operator)):
+        return None
+    declaration = declarations.of(operator)
+    # A foreach kernel hands operands that disagree to the plain loop.
+    if declaration and "CUDA" in declaration.kernels and not operator.name().startswith("aten::_foreach"):
+        return None
+    keys = (_IMPLICIT, _EXPLICIT) if mixed else (_IMPLICIT,)
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return next((key for key in keys if declaration and has_kernel(operator.name(), key)), None)
+
+
+def watch(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    inputs = [(tensor, place_of(tensor)) for tensor in tensors_in((args, kwargs))]
+    for tensor, place in inputs:
+        mark(tensor, place)
+    with _Forward():
+        result = func(*args, **kwargs)
+    leading = (place for tensor, place in inputs if (place is not CPU or tensor.ndim) and not tensor.is_meta)
+    place = next(leading, CPU)
+    mark([each for each in tensors_in(result) if not each.is_meta], place)
+    return result
+
+
+class BackwardWatcher(_Watcher):
+    """Gradients follow their tensors, so only a missing or nondeterministic kernel can be refused."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if isinstance(operator, torch._ops.OpOverload):
+                found = {operand.place for operand in _operands(operator, args, kwargs)}
+                if found != {CPU}:
+                    support.check(operator, args, kwargs)
+            return operator(*args, **kwargs)

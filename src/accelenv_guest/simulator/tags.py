@@ -1,0 +1,113 @@
+"""Where each tensor is said to be. The tag is on its storage, so that views, `.data` and `detach` agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from accelenv_guest.simulator import frames
+from accelenv_guest.simulator.machine import CPU, Place, highest_bytes, live_bytes, peak_bytes, thread
+
+MIXED: Place = object()
+
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_untyped_storage = torch._C.TensorBase.untyped_storage
+torch.UntypedStorage._simulated = None
+
+
+class HostTag:
+    __slots__ = ("made_at", "pinned")
+    place = CPU
+
+    def __init__(self, made_at: frames.Site | None) -> None:
+        self.made_at, self.pinned = made_at, False
+
+
+class DeviceTag:
+    __slots__ = ("index", "place", "size")
+    made_at, pinned = None, False
+
+    def __init__(self, place: Place, size: int) -> None:
+        self.place, self.size = place, size
+        self.index = index = place.index
+        live_bytes[index] = live = live_bytes[index] + size
+        if live > peak_bytes[index]:
+            peak_bytes[index] = live
+            highest_bytes[index] = max(highest_bytes[index], live)
+
+    def __del__(self, live: Any = live_bytes) -> None:  # bound early, because globals go first at exit
+        live[self.index] -= self.size
+
+
+def storage_of(tensor: Any) -> Any:
+    """None for the few tensors that have none."""
+    try:
+        if type(tensor) is _Tensor or type(tensor) is _Parameter:
+            return _untyped_storage(tensor)
+        with torch._C.DisableTorchFunctionSubclass():
+            return _untyped_storage(tensor)
+    except RuntimeError:
+        return _inner_storage(tensor)
+
+
+def _inner_storage(tensor: Any) -> Any:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            return storage_of(torch._C._functorch.get_unwrapped(tensor))
+        if tensor.layout in (torch.strided, torch._mkldnn):
+            return None
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return storage_of(tensor._values() if tensor.is_sparse else tensor.values())
+
+
+def tag_of(tensor: Any) -> Any:
+    storage = storage_of(tensor)
+    return None if storage is None else storage._simulated
+
+
+def place_of(tensor: Any) -> Place:
+    storage = storage_of(tensor)
+    if storage is None:
+        return CPU
+    if (tag := storage._simulated) is not None:
+        return tag.place
+    if thread.backward_place is not None:  # autograd makes gradients out of our sight
+        return thread.backward_place
+    storage._simulated = HostTag(None)
+    return CPU
+
+
+def common_place(values: Iterable[Any], place: Place = None) -> Place:
+    """None without a tensor, and MIXED if they differ."""
+    for value in values:
+        if isinstance(value, _Tensor):
+            found = place_of(value)
+            if found is not place:
+                if place is not None:
+                    return MIXED
+                place = found
+        elif isinstance(value, (list, tuple)):
+            place = common_place(value, place)
+    return place
+
+
+def mark(result: Any, place: Place) -> Any:
+    """Tags whatever is new in the result. A storage never changes its place."""
+    if isinstance(result, _Tensor):
+        storage = storage_of(result)
+        if storage is not None and storage._simulated is None:
+            storage._simulated = HostTag(frames.users_site()) if place is CPU else DeviceTag(place, storage.nbytes())
+    elif isinstance(result, (list, tuple)):
+        for each in result:
+            mark(each, place)
+    return result
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, _Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(each)

@@ -1,0 +1,35 @@
+"""Whether a Python can be simulated. Run as a script by any Python 3, it answers in JSON and imports no torch."""
+
+import importlib.util
+import json
+import os
+import re
+import sys
+
+OLDEST, NEWEST = (2, 8), (2, 16)
+
+
+def installed_torch() -> "str | None":
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    try:
+        with open(os.path.join(os.path.dirname(spec.origin), "version.py")) as file:
+            found = re.search(r"""^__version__ = ['"]([^'"]+)""", file.read(), re.MULTILINE)
+    except OSError:
+        return None
+    return found.group(1) if found else None
+
+
+def obstacle(torch_version: str) -> "str | None":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        return f"the simulator needs Python 3.10 or later, and this is {sys.version.split()[0]}"
+    if not OLDEST <= tuple(map(int, re.findall(r"\d+", torch_version)[:2])) <= NEWEST:
+        supported = " to ".join(".".join(map(str, version)) for version in (OLDEST, NEWEST))
+        return f"the simulator supports torch {supported}, and this is {torch_version}"
+    return None
+
+
+if __name__ == "__main__":
+    version = installed_torch()
+    print(json.dumps({"torch": version, "obstacle": version and obstacle(version)}))
