@@ -140,6 +140,24 @@ def integration(session: nox.Session) -> None:
     pytest(session, "tests/integration")
 
 
+@nox.session
+def simulator(session: nox.Session) -> None:
+    """The simulated accelerator: its command, its rules, and a few libraries on it."""
+    tool(session, "pytest", "-o", "testpaths=tests/simulator", "-m", "not slow", *session.posargs)
+
+
+@nox.session(name="simulator-slow")
+def simulator_slow(session: nox.Session) -> None:
+    """Every library, Keras's own tests, all of torch's operators, and the oldest and newest torch. Needs 15 GB."""
+    tool(session, "pytest", "-o", "testpaths=tests/simulator", "-m", "slow", "--gpu-packages", *session.posargs)
+
+
+@nox.session
+def placement(session: nox.Session) -> None:
+    """The simulator's expectations, on this machine's real GPU. Each failure is a disagreement."""
+    tool(session, "accelenv", "run", "--", "python", "-m", "pytest", "tests/placement", *session.posargs)
+
+
 def pytest_on_testbed(session: nox.Session, folder: str, *arguments: str) -> None:
     on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
     session.run(*on_testbed, "-o", f"testpaths={folder}", *arguments, *session.posargs, external=True)
@@ -172,3 +190,9 @@ def images(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Time install, run and the suite, beside micromamba."""
     tool(session, "python", "benchmarks/speed.py", *session.posargs)
+
+
+@nox.session(name="bench-simulator")
+def bench_simulator(session: nox.Session) -> None:
+    """Time training under the simulator, beside the plain CPU."""
+    tool(session, "python", "benchmarks/simulator.py", *session.posargs)

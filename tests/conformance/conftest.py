@@ -43,7 +43,9 @@ def _reason_not_to_run(item):
 def _reason_not_to_simulate(item):
     if SUBJECT.borrowed and (item.get_closest_marker("integrity") or item.get_closest_marker("in_new_process")):
         return f"it checks the target's own packages, and these are those of {SUBJECT.target}"
-    chosen = {*getattr(item, "callspec", SimpleNamespace(params={})).params.values()} if _is_about_devices(item) else set()
+    chosen = (
+        {*getattr(item, "callspec", SimpleNamespace(params={})).params.values()} if _is_about_devices(item) else set()
+    )
     chosen |= {name for mark in item.iter_markers("on_device_of") for name in mark.args}
     if others := chosen & {"tensorflow", "jax"}:
         return f"{others.pop()} places its own tensors, and isn't simulated"

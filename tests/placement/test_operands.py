@@ -88,12 +88,16 @@ m = nn.utils.spectral_norm(nn.Linear(2, 2)).to(D); m(g(2))
 F.max_pool2d(g(1, 4, 4), 2, return_indices=True)
 F.interpolate(g(1, 1, 2, 2), scale_factor=2, mode="bilinear")
 nn.init.trunc_normal_(g(3, 3))
+torch.from_dlpack(g(3))
+torch.autograd.functional.jacobian(torch.sin, g(3), vectorize=True)
+torch.func.functionalize(lambda x: x.clone().add_(1))(g(3))
 """
 
 ON_THE_CPU = """
 c(3).copy_(g(3))
 c(3).fill_(g())
 x = c(3); x[0] = g(); x
+x = c(3); x[g(3) > 0.5] = 0; x
 c(3)[ids()[1]]
 c(3)[: ids()[1]]
 c(3).repeat(ids()[2])

@@ -44,7 +44,12 @@ def test_duplicates_stay_on_the_device(duplicate):
 
 @pytest.mark.parametrize(
     ("location", "expected"),
-    [(None, (KIND, "cpu")), ("cpu", ("cpu", "cpu")), (KIND, (KIND, KIND)), (lambda storage, _: storage, ("cpu", "cpu"))],
+    [
+        (None, (KIND, "cpu")),
+        ("cpu", ("cpu", "cpu")),
+        (KIND, (KIND, KIND)),
+        (lambda storage, _: storage, ("cpu", "cpu")),
+    ],
 )
 @pytest.mark.parametrize("mmap", [False, True])
 def test_save_and_load(location, expected, mmap, tmp_path):
@@ -93,6 +98,7 @@ def test_generators():
     assert g(3, generator=generator).equal(first)
     with torch.random.fork_rng(device_type=KIND):
         inside = g(3)
+    assert KIND == "mps" or len(MODULE.get_rng_state_all()) == MODULE.device_count()
     assert g(3).equal(inside)
 
 
@@ -148,7 +154,9 @@ def test_sparse(layout):
     dense = c(3, 3)
     host = dense.to_sparse(layout=layout)
     sparse = host.to(KIND)
-    assert kinds(sparse, sparse @ g(3, 3), sparse.to_dense(), sparse.values(), g(3, 3).to_sparse(layout=layout)) == {KIND}
+    assert kinds(sparse, sparse @ g(3, 3), sparse.to_dense(), sparse.values(), g(3, 3).to_sparse(layout=layout)) == {
+        KIND
+    }
     assert kinds(host, host.values(), sparse.cpu()) == {"cpu"}
     with pytest.raises(RuntimeError):
         sparse @ dense
@@ -176,6 +184,7 @@ def test_subclasses():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript():
     traced = torch.jit.trace(nn.Linear(3, 3).to(KIND), g(3), check_trace=False)
     scripted = torch.jit.script(nn.Linear(3, 3)).to(KIND)

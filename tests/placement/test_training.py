@@ -156,7 +156,14 @@ def test_autocast(dtype):
         low = nn.Linear(3, 3).to(KIND)(g(3, 3))
         lowered = [low, g(3, 3) @ low, low.relu(), nn.Conv1d(3, 1, 1).to(KIND)(low)]
         lowered.append(nn.MultiheadAttention(3, 1).to(KIND)(low, low, low)[0])
-        kept = [low.softmax(0), low.sum(), low**2, F.cross_entropy(low, ids()), F.mse_loss(low, g(3, 3)), c(3, 3) @ c(3)]
+        kept = [
+            low.softmax(0),
+            low.sum(),
+            low**2,
+            F.cross_entropy(low, ids()),
+            F.mse_loss(low, g(3, 3)),
+            c(3, 3) @ c(3),
+        ]
         kept.append(nn.LayerNorm(3).to(KIND)(low))
     assert {each.dtype for each in lowered} == {dtype}
     assert {each.dtype for each in kept} == {torch.float32}

@@ -133,7 +133,15 @@ def test(
 
     request = plan.Request(chosen, gpus=facts)
     return using.test(
-        found, request, home, rebuild=rebuild, static=static, simulate=simulate, user=user, folder=folder, pytest_arguments=tail
+        found,
+        request,
+        home,
+        rebuild=rebuild,
+        static=static,
+        simulate=simulate,
+        user=user,
+        folder=folder,
+        pytest_arguments=tail,
     )
 
 

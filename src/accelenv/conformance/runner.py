@@ -40,7 +40,14 @@ _PYTEST_USAGE_ERROR = 4
 
 
 def run_suite(
-    lock: Lock, environment: Environment, home: Home, gpus: Gpus, *, static: bool, simulated: Target | None = None, pytest_arguments: Sequence[str] = ()
+    lock: Lock,
+    environment: Environment,
+    home: Home,
+    gpus: Gpus,
+    *,
+    static: bool,
+    simulated: Target | None = None,
+    pytest_arguments: Sequence[str] = (),
 ) -> Result:
     started = time.monotonic()
     with home.scratch("test") as scratch:
@@ -58,7 +65,7 @@ def run_suite(
         }
         # The models are tiny, and several processes share the cores.
         environ |= {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
-        request = plan.Request(lock.variant.target, gpus=gpus)
+        request = plan.Request(lock.variant.target, gpus=Gpus() if simulated else gpus)
         variables = plan.variables(request, environment, home, environ)
         on_cpu = plan.variables(request._replace(device=Device("cpu")), environment, home, environ)
         with progress.step("inspecting the environment's files"):

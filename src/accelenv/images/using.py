@@ -68,7 +68,7 @@ def test(
     *,
     rebuild: bool,
     static: bool,
-    simulate: bool = False,
+    simulate: bool,
     user: str | None,
     folder: Path | None,
     pytest_arguments: Sequence[str],

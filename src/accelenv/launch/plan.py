@@ -63,6 +63,8 @@ def variables(request: Request, environment: Environment, home: Home, environ: M
     if request.device:
         chosen.pop("JAX_PLATFORM_NAME", None)  # the older name, which would contradict JAX_PLATFORMS
         chosen |= devices.variables(request.device, target, request.gpus, environ)
+    elif target.device == "cuda" and fit.device_obstacle(target, request.gpus):
+        chosen.setdefault("JAX_PLATFORMS", "cpu")  # without a driver, CUDA 13's CUPTI crashes when JAX asks its version
     backend = backends.choose(request.backend, target, home, environ)
     if request.device_kind != "cpu" and backend.name in set(target.backends) - set(target.on_device):
         messages.warn(

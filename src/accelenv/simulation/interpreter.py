@@ -29,7 +29,9 @@ def choose(python: str | None, target: str | None) -> Interpreter:
             return found
         raise MachineCannot(f"{python} has no torch.", "Install it there, or use a target, as with `--target cpu`.")
     if not target and not resources.IMAGE_TARGET:
-        for candidate in dict.fromkeys(filter(None, (sys.executable, shutil.which("python") or shutil.which("python3")))):
+        for candidate in dict.fromkeys(
+            filter(None, (sys.executable, shutil.which("python") or shutil.which("python3")))
+        ):
             if found := _with_torch(candidate, dict(os.environ)):
                 return found
     return _of_target(target)

@@ -52,7 +52,10 @@ class Report:
 
     def as_json(self) -> str:
         def public(events: list[Event]) -> list[Event]:
-            return [{key: value for key, value in each.items() if key not in ("event", "explanation", "expected")} for each in events]
+            return [
+                {key: value for key, value in each.items() if key not in ("event", "explanation", "expected")}
+                for each in events
+            ]
 
         document = {
             "format": FORMAT,

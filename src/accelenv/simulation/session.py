@@ -61,13 +61,17 @@ def python_arguments(program: Sequence[str], module: str | None, interpreter: In
     return ["--", script, *arguments]
 
 
-def run(simulation: Simulation, interpreter: Interpreter, arguments: list[str], *, keep_stdout_free: bool) -> tuple[int, list[dict[str, Any]]]:
+def run(
+    simulation: Simulation, interpreter: Interpreter, arguments: list[str], *, keep_stdout_free: bool
+) -> tuple[int, list[dict[str, Any]]]:
     """The program's status, as a shell would give it, and the events of all its processes."""
     with tempfile.NamedTemporaryFile(prefix="accelenv-simulate-", suffix=".jsonl") as events:
         variables = simulation._replace(events=events.name).variables(interpreter.variables)
         if "KERAS_HOME" not in variables:  # of Keras's backends, only torch is simulated
             variables.setdefault("KERAS_BACKEND", "torch")
-        with subprocess.Popen([interpreter.python, *arguments], env=variables, stdout=2 if keep_stdout_free else None) as child:
+        with subprocess.Popen(
+            [interpreter.python, *arguments], env=variables, stdout=2 if keep_stdout_free else None
+        ) as child:
             before = {number: signal.signal(number, lambda n, _: child.send_signal(n)) for number in _PASSED_ON}
             before[signal.SIGINT] = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal tells the child too
             try:

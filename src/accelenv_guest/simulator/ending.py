@@ -13,19 +13,17 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from accelenv_guest.simulator import faults, machine
 from accelenv_guest.simulator.hooks import after_import, around
-from accelenv_guest.simulator.machine import SETTINGS
+from accelenv_guest.simulator.machine import KIND, SETTINGS
 
 # A call that slipped past the simulator to a driver that isn't there.
 _SLIPPED_THROUGH = re.compile(
-    r"Found no NVIDIA driver|CUDA driver version is insufficient|No HIP GPUs|Cannot get CUDA generator"
-    r"|not linked with support for {0} devices|Torch not compiled with {0} enabled|Cannot initialize {0} without"
-    r"|'torch\._C' has no attribute '_({0}|accelerator)\w*'|Tried to instantiate dummy base class"
-    r"|with arguments from the '{0}' backend\. This could|cudaErrorInsufficientDriver|CudaSupportError"
-    r"|0 active drivers".format(machine.KIND),
+    r"Found no NVIDIA driver|CUDA driver version is insufficient|Cannot get CUDA generator|0 active drivers"
+    rf"|not linked with support for {KIND} devices|Torch not compiled with {KIND} enabled"
+    rf"|Cannot initialize {KIND} without|'torch\._C' has no attribute '_({KIND}|accelerator)\w*'"
+    rf"|Tried to instantiate dummy base class|with arguments from the '{KIND}' backend\. This could"
+    r"|cudaErrorInsufficientDriver|CudaSupportError",
     re.IGNORECASE,
 )
-
-
 _steps = itertools.count(1)
 
 

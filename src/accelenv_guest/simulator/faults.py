@@ -80,7 +80,7 @@ def _how_to_move(stray: Any, name: naming.Name | None) -> str:
         "unregistered": f"`.to()` doesn't look inside `{name.holder}`, a plain container: use nn.ModuleList, "
         "nn.ModuleDict or nn.ParameterList.",
         "state": "Move the model first, and then make the optimizer or load its state.",
-        "variable": f"Make it with `device=device`, or move it and keep the result: `{name.text} = {name.text}.to(device)`.",
+        "variable": f"Make it with `device=device`, or move it: `{name.text} = {name.text}.to(device)`.",
     }[name.role]
 
 

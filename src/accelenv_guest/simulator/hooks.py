@@ -63,7 +63,9 @@ def replace(*owners: Any, **values: Any) -> None:
 @functools.cache
 def _posing_as(original: Any, function: Any) -> Any:
     """One copy for each original, with its name: torch._dynamo sorts torch's functions by identity."""
-    copy = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
     copy.__kwdefaults__ = function.__kwdefaults__
     for name in ("__module__", "__name__", "__qualname__", "__doc__", "cache_clear"):
         with contextlib.suppress(AttributeError, TypeError):

@@ -33,11 +33,13 @@ def _named_tensors() -> Iterator[tuple[Name, Any]]:
     stack = list(frames.stack())
     own = [frame for frame in stack if frames.is_users[frame.f_code.co_filename]]
     variables = [item for frame in own for item in (*frame.f_locals.items(), *frame.f_globals.items())]
-    callers = [frame.f_locals.get("self") for frame in reversed(stack)]
+    callers: list[Any] = [frame.f_locals.get("self") for frame in reversed(stack)]
     # The module with the most layers gives the fullest name.
-    modules = [(name, value) for name, value in [*variables, *(("self", each) for each in callers)] if _is_module(value)]
+    modules = [
+        (name, value) for name, value in [*variables, *(("self", each) for each in callers)] if _is_module(value)
+    ]
     seen: set[int] = set()
-    for name, module in sorted(modules, key=lambda item: -sum(1 for _ in item[1].modules())):
+    for name, module in sorted(modules, key=lambda item: -len(list(item[1].modules()))):
         is_leaf = not module._modules and name != "self"
         yield from _in_module(module, f"{name}." if is_leaf else "", "", seen)
     for optimizer in (*callers, *(value for _, value in variables)):

@@ -11,9 +11,9 @@ from accelenv_guest.simulator.faults import record, refuse
 from accelenv_guest.simulator.machine import CPU, KIND, Place, process, thread
 
 _ABSENT = {
-    "cuda": lambda: AssertionError("Torch not compiled with CUDA enabled"),
-    "xpu": lambda: AssertionError("Torch not compiled with XPU enabled"),
-    "mps": lambda: RuntimeError("PyTorch is not linked with support for mps devices"),
+    "cuda": (AssertionError, "Torch not compiled with CUDA enabled"),
+    "xpu": (AssertionError, "Torch not compiled with XPU enabled"),
+    "mps": (RuntimeError, "PyTorch is not linked with support for mps devices"),
 }
 FORK_FIX = (
     "Keep the data set's tensors on the CPU and move each batch in the training loop, "
@@ -36,7 +36,8 @@ def resolve(device: Any) -> tuple[Place, Any]:
 
 def refuse_absent(kind: str) -> None:
     fix = f"This machine has {KIND}, not {kind}. Ask `torch.accelerator.current_accelerator()` for the device."
-    refuse("wrong-device-type", _ABSENT[kind](), fix=fix)
+    error, problem = _ABSENT[kind]
+    refuse("wrong-device-type", error(problem), fix=fix)
 
 
 def index_of(device: Any = None) -> int:
@@ -55,7 +56,9 @@ def on_device(index: int | None = None) -> Place:
         return machine.device(thread.device_index)
     if index and index >= machine.device_count():
         problem = "CUDA error: invalid device ordinal" if KIND == "cuda" else "The device index is out of range"
-        fix = f"If the real machine has {index + 1} devices, add `--devices {index + 1}`. Otherwise take a lower number."
+        fix = (
+            f"If the real machine has {index + 1} devices, add `--devices {index + 1}`. Otherwise take a lower number."
+        )
         refuse("no-such-device", getattr(torch, "AcceleratorError", RuntimeError)(problem), fix=fix)
     return machine.device(index)
 

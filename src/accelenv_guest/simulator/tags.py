@@ -56,10 +56,21 @@ def _inner_storage(tensor: Any) -> Any:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
         if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             return storage_of(torch._C._functorch.get_unwrapped(tensor))
+        if torch._C._functorch.is_legacy_batchedtensor(tensor):
+            return _storage_of_batch(tensor)
         if tensor.layout in (torch.strided, torch._mkldnn):
             return None
         with torch._C._AutoDispatchBelowADInplaceOrView():
             return storage_of(tensor._values() if tensor.is_sparse else tensor.values())
+
+
+def _storage_of_batch(tensor: Any) -> Any:
+    """Of the older vmap, which serves `is_grads_batched`."""
+    depth = torch._C._vmapmode_increment_nesting()
+    torch._C._vmapmode_decrement_nesting()
+    for level in reversed(range(1, depth)):
+        tensor = torch._remove_batch_dim(tensor, level, 1, 0)
+    return None if torch._C._functorch.is_legacy_batchedtensor(tensor) else storage_of(tensor)
 
 
 def tag_of(tensor: Any) -> Any:

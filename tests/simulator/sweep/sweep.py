@@ -38,7 +38,11 @@ def sweep(operator, found):
                 results = [each for each in tree_flatten(call(operator, leaves, shape))[0] if torch.is_tensor(each)]
                 found["calls"] += 1
                 on_device = [each for each in leaves if torch.is_tensor(each) and each.is_cuda]
-                if on_device and "cpu" not in [each for each in leaves if isinstance(each, str)] and not all(each.is_cuda for each in results):
+                if (
+                    on_device
+                    and "cpu" not in [each for each in leaves if isinstance(each, str)]
+                    and not all(each.is_cuda for each in results)
+                ):
                     found["left_the_device"].setdefault(name, str(dtype))
                 if dtype is torch.float32 and len(on_device) > 1:
                     move_each_operand(operator, leaves, shape, found)

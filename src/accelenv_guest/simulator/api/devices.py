@@ -46,16 +46,37 @@ def _properties(device: Any = None) -> Any:
     if KIND == "cuda":
         return SimpleNamespace(
             **shared,
-            **{"major": 8, "minor": 0, "multi_processor_count": 108, "warp_size": 32, "L2_cache_size": 40 << 20},
-            **{"max_threads_per_multi_processor": 2048, "regs_per_multiprocessor": 65536, "gcnArchName": "simulated"},
-            **{"shared_memory_per_block": 48 << 10, "shared_memory_per_multiprocessor": 164 << 10},
-            **{"is_integrated": 0, "is_multi_gpu_board": 0, "pci_bus_id": index, "pci_device_id": 0, "pci_domain_id": 0},
+            major=8,
+            minor=0,
+            multi_processor_count=108,
+            warp_size=32,
+            L2_cache_size=40 << 20,
+            max_threads_per_multi_processor=2048,
+            regs_per_multiprocessor=65536,
+            gcnArchName="simulated",
+            shared_memory_per_block=48 << 10,
+            shared_memory_per_multiprocessor=164 << 10,
+            is_integrated=0,
+            is_multi_gpu_board=0,
+            pci_bus_id=index,
+            pci_device_id=0,
+            pci_domain_id=0,
         )
     return SimpleNamespace(
         **shared,
-        **{"has_fp64": HAS_FP64, "has_fp16": True, "has_atomic64": True, "has_bfloat16_conversions": True},
-        **{"platform_name": "simulated", "vendor": "simulated", "type": "gpu", "driver_version": "0", "version": "0"},
-        **{"max_compute_units": 512, "gpu_eu_count": 512, "gpu_subslice_count": 32, "max_work_group_size": 1024},
+        has_fp64=HAS_FP64,
+        has_fp16=True,
+        has_atomic64=True,
+        has_bfloat16_conversions=True,
+        platform_name="simulated",
+        vendor="simulated",
+        type="gpu",
+        driver_version="0",
+        version="0",
+        max_compute_units=512,
+        gpu_eu_count=512,
+        gpu_subslice_count=32,
+        max_work_group_size=1024,
     )
 
 
@@ -66,6 +87,7 @@ def install() -> None:
     replace(torch.backends.cuda, is_built=returning(KIND == "cuda"))
     replace(
         getattr(torch, KIND),
+        *(getattr(getattr(torch, KIND), name, None) for name in ("random", "memory")),
         torch.accelerator,
         is_available=_is_available,
         device_count=machine.device_count,
@@ -84,7 +106,9 @@ def install() -> None:
         synchronize=_synchronize,
         get_device_properties=_properties,
         is_bf16_supported=returning(True),
-        current_accelerator=lambda check_available=False: None if check_available and not _is_available() else torch.device(KIND),
+        current_accelerator=lambda check_available=False: (
+            None if check_available and not _is_available() else torch.device(KIND)
+        ),
     )
     replace(
         torch._C,
@@ -117,7 +141,9 @@ def _install_cuda() -> None:
         cudart=returning(SimpleNamespace(cudaProfilerStart=returning(0), cudaProfilerStop=returning(0))),
         **dict.fromkeys(("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"), returning(0)),
     )
-    replace(torch.cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), returning(0)))
+    replace(
+        torch.cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), returning(0))
+    )
     replace(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING)
     replace(torch.cuda.nccl, is_available=returning(False), version=returning((2, 27, 0)))
     torch._C._cuda_clearCublasWorkspaces = _NOTHING

@@ -20,7 +20,7 @@ class _CountsEveryGenerator(type(_Real)):  # type: ignore[misc]
         return isinstance(instance, _Real)
 
 
-class Generator(_Real, metaclass=_CountsEveryGenerator):
+class Generator(torch._C.Generator, metaclass=_CountsEveryGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
         self = super().__new__(cls)
         place, _ = places.resolve(device or "cpu")

@@ -59,7 +59,9 @@ def install() -> None:
         *owners,
         **dict.fromkeys([*current.split(), "device_memory_used"], _allocated),
         **dict.fromkeys(("max_memory_allocated", "max_memory_reserved", "max_memory_cached"), _peak),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached"), _reset_peak),
+        **dict.fromkeys(
+            ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached"), _reset_peak
+        ),
         **dict.fromkeys(idle.split(), returning(None)),
         memory_stats_as_nested_dict=_nested_statistics,
         memory_stats=lambda device=None: _flat(_nested_statistics(device)),

@@ -48,7 +48,14 @@ def _stats(batch: Any, eps: float) -> Any:
 
 
 def _gather_stats(
-    batch: Any, means: Any, inverse_deviations: Any, running_mean: Any, running_var: Any, momentum: float, eps: float, counts: Any
+    batch: Any,
+    means: Any,
+    inverse_deviations: Any,
+    running_mean: Any,
+    running_var: Any,
+    momentum: float,
+    eps: float,
+    counts: Any,
 ) -> Any:
     total, shares = counts.sum(), (counts / counts.sum())[:, None]
     mean = (shares * means).sum(0)

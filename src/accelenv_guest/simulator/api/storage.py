@@ -58,7 +58,8 @@ def _send_storage(storage: Any) -> Any:
 
 def _receive_storage(rebuild: Any, arguments: Any, index: int) -> Any:
     with torch._C.DisableTorchFunction():
-        storage = rebuild(*arguments)
+        # Through a tensor, because torch 2.8 first gives an object that no tensor will ever return.
+        storage = torch.empty(0, dtype=torch.uint8).set_(rebuild(*arguments)).untyped_storage()
     if storage._simulated is None:
         storage._simulated = DeviceTag(places.on_device(index), storage.nbytes())
     return storage

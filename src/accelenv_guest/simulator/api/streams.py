@@ -48,6 +48,10 @@ class Stream(torch._C.Stream):
     def query(self) -> bool:
         return True
 
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
     def is_capturing(self) -> bool:
         return False
 

@@ -20,16 +20,16 @@ _LOWER = """_convolution convolution conv1d conv2d conv3d conv_tbc conv_transpos
     prelu addmm addmv addr matmul __matmul__ linalg_matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm
     chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention"""
 _THROUGH_CUDNN = "lstm gru rnn_tanh rnn_relu"
-_FLOAT32 = """acos arccos asin arcsin cosh erfinv special_erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan
-    pow square softplus layer_norm native_layer_norm group_norm frobenius_norm nuclear_norm cosine_similarity
+_FLOAT32 = """acos arccos asin arcsin cosh erfinv special_erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh
+    tan pow square softplus layer_norm native_layer_norm group_norm frobenius_norm nuclear_norm cosine_similarity
     poisson_nll_loss cosine_embedding_loss nll_loss nll_loss2d nll_loss_nd cross_entropy_loss hinge_embedding_loss
     kl_div l1_loss smooth_l1_loss huber_loss mse_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss
     triplet_margin_loss multi_margin_loss binary_cross_entropy_with_logits dist pdist cdist renorm logsumexp
     pairwise_distance upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa
     upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa"""
-_FLOAT32_UNLESS_TOLD = """prod softmax log_softmax special_softmax special_log_softmax cumprod cumsum sum norm linalg_norm
-    linalg_vector_norm linalg_matrix_norm"""
+_FLOAT32_UNLESS_TOLD = """prod softmax log_softmax special_softmax special_log_softmax cumprod cumsum sum norm
+    linalg_norm linalg_vector_norm linalg_matrix_norm"""
 _WIDEST = "addcdiv addcmul atan2 arctan2 bilinear cross dot vdot grid_sampler index_put tensordot inner scatter_add"
 
 Policy = Callable[[Arguments, Keywords], Any]  # gives the dtype to cast to, or None

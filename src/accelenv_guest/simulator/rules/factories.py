@@ -14,9 +14,9 @@ from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of
 
 
 @handles(
-    *"""empty empty_strided empty_permuted zeros ones full eye arange range linspace logspace rand randn randint randperm
-    scalar_tensor tril_indices triu_indices bartlett_window blackman_window hamming_window hann_window kaiser_window
-    fft_fftfreq fft_rfftfreq""".split()  # noqa: SIM905
+    *"""empty empty_strided empty_permuted zeros ones full eye arange range linspace logspace rand randn randint
+    randperm scalar_tensor tril_indices triu_indices bartlett_window blackman_window hamming_window hann_window
+    kaiser_window fft_fftfreq fft_rfftfreq""".split()  # noqa: SIM905
 )
 def _from_nothing(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     out = kwargs.get("out")
@@ -26,7 +26,9 @@ def _from_nothing(func: Any, args: Arguments, kwargs: Keywords) -> Any:
 @handles("tensor", "as_tensor", "asarray")
 def _from_data(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
-    return create(func, args, kwargs, place_of(data) if isinstance(data, torch.Tensor) else process.default_place or CPU)
+    return create(
+        func, args, kwargs, place_of(data) if isinstance(data, torch.Tensor) else process.default_place or CPU
+    )
 
 
 @handles(*(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")))
@@ -47,4 +49,12 @@ def install() -> None:
 
         @around(owner, "from_dlpack")
         def _(convert: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
-            return mark(convert(source, *args, **kwargs), place_of(source) if isinstance(source, torch.Tensor) else CPU)
+            with torch._C.DisableTorchFunction():
+                place = place_of(source) if isinstance(source, torch.Tensor) else CPU
+                return mark(convert(source, *args, **kwargs), place)
+
+    for name in ("_wrap_functional_tensor", "_unwrap_functional_tensor"):
+
+        @around(torch._functorch.eager_transforms, name)
+        def _(convert: Any, tensor: Any, *args: Any) -> Any:
+            return mark(convert(tensor, *args), place_of(tensor))

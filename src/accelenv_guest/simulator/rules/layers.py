@@ -55,7 +55,7 @@ def _recurrent(func: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _refuse_backward_in_eval(gradients: Any) -> None:
-    fix = "Call `model.train()` again after validation. For gradients in eval mode, use `torch.backends.cudnn.flags(enabled=False)`."
+    fix = "Call `model.train()` again after validation, or switch cuDNN off with `torch.backends.cudnn.flags()`."
     refuse("rnn-backward-in-eval", RuntimeError("cudnn RNN backward can only be called in training mode"), fix=fix)
 
 
@@ -63,7 +63,9 @@ def _refuse_backward_in_eval(gradients: Any) -> None:
 def _pack(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     if (place := place_of(args[1])) is not CPU:
         problem = f"'lengths' argument should be a 1D CPU int64 tensor, but got {args[1].ndim}D {place} Long tensor"
-        refuse("lengths-on-device", RuntimeError(problem), args[1], "The lengths stay on the CPU: pass `lengths.cpu()`.")
+        refuse(
+            "lengths-on-device", RuntimeError(problem), args[1], "The lengths stay on the CPU: pass `lengths.cpu()`."
+        )
     return _pad(func, args, kwargs)
 
 
@@ -86,8 +88,17 @@ def _follows_first(func: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 def _brought(value: Any, place: Place) -> Any:
     if isinstance(value, (list, tuple)):
-        return [_brought(each, place) for each in value]
+        return (list if isinstance(value, list) else tuple)(_brought(each, place) for each in value)
     return mark(value.clone(), place) if isinstance(value, torch.Tensor) and place_of(value) is not place else value
+
+
+@handles("__setitem__")
+def _assign(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """The indices are moved to the target, whichever operator then serves the assignment."""
+    target, index, value = args
+    if common_place((target, index)) is MIXED:
+        index = _brought(index, place_of(target))
+    return compute(func, (target, index, value), kwargs)
 
 
 @handles("_shape_as_tensor", "_nested_tensor_size", "_nested_tensor_strides", "_nested_tensor_storage_offsets")

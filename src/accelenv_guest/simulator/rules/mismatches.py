@@ -81,9 +81,11 @@ def _wrapper_check(operator: Any, operands: list[Operand]) -> Place:
             return _elementwise(operator, operands)
         words = {
             "addmm": f"Tensor for argument {odd.argument.name} is on cpu but expected on mps",
-            "cat": f"torch.cat(): all input tensors must be on the same device. Received {checked[0].place} and {odd.place}",
+            "cat": "torch.cat(): all input tensors must be on the same device. Received mps:0 and cpu",
         }
-        return _refuse(words.get(operator._opname, "Placeholder storage has not been allocated on MPS device!"), checked)
+        return _refuse(
+            words.get(operator._opname, "Placeholder storage has not been allocated on MPS device!"), checked
+        )
     structured = operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional)
     overload = operator._schema.overload_name
     name = "_".join(filter(None, (operator._opname, overload))) if structured else f"{overload}_{operator._opname}"
@@ -145,7 +147,9 @@ def _index_put(operator: Any, operands: list[Operand]) -> Place:
 def _masked_fill(operator: Any, operands: list[Operand]) -> Place:
     target, mask = _named(operands, "self"), _named(operands, "mask")
     if target and mask and mask.place is not target.place:
-        problem = f"expected self and mask to be on the same device, but got mask on {mask.place} and self on {target.place}"
+        problem = (
+            f"expected self and mask to be on the same device, but got mask on {mask.place} and self on {target.place}"
+        )
         return _refuse(problem, [target, mask])
     if target and target.place is CPU:
         return _refuse("masked_fill_: Expected inputs to be on same device", operands)

@@ -134,7 +134,8 @@ def _numpy(func: Any, args: Arguments, kwargs: Keywords) -> Any:
         return func(*args, **kwargs)
     if not kwargs.get("force"):
         problem = (
-            f"can't convert {place} device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host memory first."
+            f"can't convert {place} device type tensor to numpy. "
+            "Use Tensor.cpu() to copy the tensor to host memory first."
         )
         fix = "Use `.detach().cpu().numpy()`, `.item()` for one number, or `keras.ops.convert_to_numpy` in Keras."
         faults.refuse("device-tensor-to-numpy", TypeError(problem), tensor, fix)

@@ -52,7 +52,10 @@ class _Forward(_Watcher):
 def _operands(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Operand]:
     """Without the tensors that the call made for itself, which on a device would be wherever they are needed."""
     declared = operator._schema.arguments
-    given = [*zip(declared, args, strict=False), *((each, kwargs[each.name]) for each in declared if each.name in kwargs)]
+    given = [
+        *zip(declared, args, strict=False),
+        *((each, kwargs[each.name]) for each in declared if each.name in kwargs),
+    ]
     return [
         Operand(argument, tensor, tag.place)
         for argument, value in given

@@ -140,8 +140,8 @@ _MPS_FALLS_BACK = os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0"
 def _check_mps_kernel(operator: Any) -> None:
     if is_missing_on_mps(operator) and not _MPS_FALLS_BACK:
         problem = (
-            f"The operator '{operator.name()}' is not currently implemented for the MPS device. As a temporary fix, you "
-            "can set the environment variable `PYTORCH_ENABLE_MPS_FALLBACK=1` to use the CPU as a fallback for this op."
+            f"The operator '{operator.name()}' is not currently implemented for the MPS device. As a temporary fix, "
+            "you can set the environment variable `PYTORCH_ENABLE_MPS_FALLBACK=1` to use the CPU as a fallback."
         )
         fix = "Compute it on the CPU, after `.cpu()`, or set PYTORCH_ENABLE_MPS_FALLBACK=1 before torch is imported."
         _refuse("missing-operator", NotImplementedError(problem), fix)
@@ -168,8 +168,8 @@ def _check_determinism(name: str, args: Any, kwargs: dict[str, Any]) -> None:
         and os.environ.get("CUBLAS_WORKSPACE_CONFIG") not in (":4096:8", ":16:8")
     ):
         problem = (
-            "Deterministic behavior was enabled, but this operation is not deterministic because it uses CuBLAS and you "
-            "have CUDA >= 10.2. You must set an environment variable: CUBLAS_WORKSPACE_CONFIG=:4096:8"
+            "Deterministic behavior was enabled, but this operation is not deterministic because it uses CuBLAS and "
+            "you have CUDA >= 10.2. You must set an environment variable: CUBLAS_WORKSPACE_CONFIG=:4096:8"
         )
         fix = "Set CUBLAS_WORKSPACE_CONFIG=:4096:8 before the program starts."
     else:
@@ -198,7 +198,12 @@ def refuse_float64_kernel(tensors: list[Any]) -> None:
     """An Intel GPU without FP64 stores and copies it, and fails at the first kernel that computes with it."""
     if KIND == "xpu" and not HAS_FP64 and (wide := [each for each in tensors if each.dtype in _WIDE]):
         error = RuntimeError("Required aspect fp64 is not supported on the device")
-        _refuse("no-float64", error, f"{_FLOAT64_FIX} `--fp64` simulates a GPU that has it.", next(filter(tag_of, wide), None))
+        _refuse(
+            "no-float64",
+            error,
+            f"{_FLOAT64_FIX} `--fp64` simulates a GPU that has it.",
+            next(filter(tag_of, wide), None),
+        )
 
 
 def check_float64(operator: Any, inputs: list[Any], result: Any) -> None:

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from accelenv import targets
+from accelenv.machine.system import this_system
+from support.command import Accelenv
+
+HERE = Path(__file__).parent
+collect_ignore = ["libraries", "sweep"]
+
+
+@pytest.fixture(scope="session")
+def accelenv():
+    return Accelenv({**os.environ, "HF_HUB_OFFLINE": "1", "KERAS_BACKEND": "torch"})
+
+
+@pytest.fixture(scope="session")
+def python_of(accelenv):
+    def install(target):
+        if this_system().platform not in targets.find(target).platforms:
+            pytest.skip(f"not run: {target} isn't for {this_system().platform}")
+        return Path(accelenv("install", target).stdout.strip(), "bin/python")
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def python(python_of):
+    return python_of("cpu")
+
+
+@pytest.fixture(scope="session")
+def libraries(python, tmp_path_factory):
+    """The variables that put libraries/requirements.txt on top of the cpu target."""
+    folder = tmp_path_factory.mktemp("libraries")
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", folder, "-r", HERE / "libraries/requirements.txt"], check=True)
+    return {"PYTHONPATH": folder}
+
+
+@pytest.fixture
+def simulate(accelenv, python, tmp_path):
+    """Runs source code as train.py."""
+
+    def run(source, *options, arguments=(), status=0):
+        (tmp_path / "train.py").write_text(f"import torch; from torch import nn\n{source.strip()}\n")
+        return accelenv("simulate", "--python", python, *options, "train.py", *arguments, status=status, cwd=tmp_path)
+
+    return run
