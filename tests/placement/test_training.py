@@ -68,6 +68,18 @@ def test_custom_function(device):
         assert kinds(x.grad) == {KIND}
 
 
+def test_registered_operator():
+    @torch.library.custom_op("placement::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double.register_autograd(lambda context, gradient: gradient * torch.full((3,), 2.0, device=KIND))
+    x = g(3, requires_grad=True)
+    doubled = double(x)
+    doubled.sum().backward()
+    assert kinds(doubled, x.grad) == {KIND}
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(reentrant):
     model, x = nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Linear(8, 1)).to(KIND), g(4, 3, requires_grad=True)

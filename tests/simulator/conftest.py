@@ -14,8 +14,8 @@ collect_ignore = ["libraries", "sweep"]
 
 
 @pytest.fixture(scope="session")
-def accelenv():
-    return Accelenv({**os.environ, "HF_HUB_OFFLINE": "1", "KERAS_BACKEND": "torch"})
+def accelenv(tmp_path_factory):
+    return Accelenv({**os.environ, "HF_HUB_OFFLINE": "1", "KERAS_HOME": tmp_path_factory.mktemp("keras")})
 
 
 @pytest.fixture(scope="session")

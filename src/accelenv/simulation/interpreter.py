@@ -24,17 +24,18 @@ def choose(python: str | None, target: str | None) -> Interpreter:
     """The one asked for, else the current one that has torch, else the cpu target's."""
     if python and target:
         raise BadInput("--python and --target exclude each other.", "Give one.")
+    environ = {"KERAS_BACKEND": "torch", **os.environ}  # of Keras's backends, only torch is simulated
     if python:
-        if found := _with_torch(named_python(python), dict(os.environ)):
+        if found := _with_torch(named_python(python), environ):
             return found
         raise MachineCannot(f"{python} has no torch.", "Install it there, or use a target, as with `--target cpu`.")
     if not target and not resources.IMAGE_TARGET:
         for candidate in dict.fromkeys(
             filter(None, (sys.executable, shutil.which("python") or shutil.which("python3")))
         ):
-            if found := _with_torch(candidate, dict(os.environ)):
+            if found := _with_torch(candidate, environ):
                 return found
-    return _of_target(target)
+    return _of_target(target, environ)
 
 
 def named_python(name: str) -> str:
@@ -63,7 +64,7 @@ def _with_torch(python: str, variables: dict[str, str]) -> Interpreter | None:
     return Interpreter(python, variables, version) if version else None
 
 
-def _of_target(name: str | None) -> Interpreter:
+def _of_target(name: str | None, environ: dict[str, str]) -> Interpreter:
     from accelenv.install.store import Environment
     from accelenv.launch import plan
     from accelenv.machine.choice import choose_target, lock_for_this_machine
@@ -81,5 +82,5 @@ def _of_target(name: str | None) -> Interpreter:
                 messages.say(f"this Python has no torch, so the {lock.variant.target.name} target is installed")
             installer.install(lock, home)
         environment.note_use()
-    variables = plan.variables(plan.Request(lock.variant.target), environment, home, os.environ)
+    variables = plan.variables(plan.Request(lock.variant.target), environment, home, environ)
     return Interpreter(str(environment.python), variables, lock.headline_versions["torch"])

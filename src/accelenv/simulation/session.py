@@ -67,8 +67,6 @@ def run(
     """The program's status, as a shell would give it, and the events of all its processes."""
     with tempfile.NamedTemporaryFile(prefix="accelenv-simulate-", suffix=".jsonl") as events:
         variables = simulation._replace(events=events.name).variables(interpreter.variables)
-        if "KERAS_HOME" not in variables:  # of Keras's backends, only torch is simulated
-            variables.setdefault("KERAS_BACKEND", "torch")
         with subprocess.Popen(
             [interpreter.python, *arguments], env=variables, stdout=2 if keep_stdout_free else None
         ) as child:

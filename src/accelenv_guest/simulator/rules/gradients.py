@@ -12,7 +12,7 @@ from accelenv_guest.simulator.calls import Arguments, Keywords, place_being_comp
 from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.hooks import around
 from accelenv_guest.simulator.machine import CPU, Place, process, thread
-from accelenv_guest.simulator.mode import handles, run_inside, switched_on
+from accelenv_guest.simulator.mode import handles, is_active, run_inside, switched_on
 from accelenv_guest.simulator.rules.operators import BackwardWatcher
 from accelenv_guest.simulator.rules.support import verdicts
 from accelenv_guest.simulator.tags import mark, place_of, tag_of, tensors_in
@@ -136,6 +136,8 @@ def install() -> None:
 
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original.__get__(None, cls)(*args, **kwargs)
+        if not is_active():  # it is the inside of a registered operator
+            mark((args, result), place_being_computed() or CPU)
         with torch._C.DisableTorchFunction():
             for output in tensors_in(_as_tuple(result)):
                 if isinstance(output.grad_fn, cls._backward_cls):
