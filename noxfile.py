@@ -196,3 +196,15 @@ def bench(session: nox.Session) -> None:
 def bench_simulator(session: nox.Session) -> None:
     """Time training under the simulator, beside the plain CPU."""
     tool(session, "python", "benchmarks/simulator.py", *session.posargs)
+
+
+@nox.session(name="bench-doctor")
+def bench_doctor(session: nox.Session) -> None:
+    """Time doctor beside collect_env, and explain. `-- cpu cuda` chooses the targets."""
+    tool(session, "python", "benchmarks/diagnosis.py", *session.posargs)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Write docs/troubleshooting.md from the catalogue of causes."""
+    tool(session, "python", "scripts/troubleshooting.py")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _CONDA_TOKEN = re.compile(r"/t/[^/\s]+(?=/)")
@@ -44,3 +44,20 @@ def some_of(items: Iterable[str], most: int = 5) -> str:
     names = list(items)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Plain ones, which survive a pipe, a narrow log and a copy into an issue."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def labelled(rows: Mapping[str, str]) -> str:
+    """Indented rows whose texts line up. They aren't wrapped, so that a command can be copied whole."""
+    width = max(map(len, rows), default=0) + 2
+    return "\n".join(f"   {plain(label) + ':':<{width}}{plain(text)}" for label, text in rows.items() if text)
+
+
+def plain(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return _CONTROL_CHARACTERS.sub("?", " ".join(text.split())).encode(errors="replace").decode()

@@ -213,7 +213,7 @@ MPS_REFUSALS = [
     ("g(3).sum(dtype=torch.float64)", TypeError, "doesn't support float64"),
     ("torch.tensor(np.ones(3), device=D)", TypeError, "doesn't support float64"),
     ("c(3).type(g(3).type())", ValueError, "invalid type: 'torch.mps.FloatTensor'"),
-    ("torch.linalg.eig(g(3, 3))", NotImplementedError, "not currently implemented for the MPS device"),
+    ("F.adaptive_max_pool3d(g(1, 2, 2, 2), 1)", NotImplementedError, "not currently implemented for the MPS device"),
     ("c(3).cuda()", AssertionError, "not compiled with CUDA"),
 ]
 

@@ -43,6 +43,7 @@ def test_keras_own_tests(accelenv, libraries, tmp_path):
     folders = "core convolutional normalization attention rnn pooling merging regularization reshaping activations"
     tests = [f"keras/src/layers/{name}" for name in folders.split()] + ["keras/src/optimizers"]
     command = ["-m", "pytest", "-q", "-rf", "--tb=line", "-W", "ignore", "-p", "no:cacheprovider", *tests]
+    command.append("--continue-on-collection-errors")  # one file wants a package that isn't here
 
     def failures(*launcher):
         with accelenv.start(*launcher, *command, variables=libraries, cwd=tmp_path) as process:

@@ -180,7 +180,7 @@ GRANTED = {"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}
         ("cuda", nvidia(visible="NoDevFiles"), {"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, "no GPU was granted"),
         ("cuda", Gpus([PciGpu(NVIDIA, 1)], NvidiaDriver("570.1")), {}, "no GPU was granted"),
         ("cuda", Gpus(), GRANTED, "granted a GPU, but this node has no NVIDIA driver"),
-        ("cuda", Gpus([PciGpu(NVIDIA, 1)]), GRANTED, "not the driver's libraries"),
+        ("cuda", Gpus([PciGpu(NVIDIA, 0x2330)]), GRANTED, "not the driver's libraries"),
         ("cuda", intel(0x0BD5), {}, "Submit the xpu target"),
         ("cuda", Gpus([PciGpu(AMD, 1)]), GRANTED, "this node's GPU is AMD's"),
         ("xpu", nvidia(), GRANTED, "Submit the cuda target"),

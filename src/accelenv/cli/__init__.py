@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from accelenv import __version__, resources
-from accelenv.cli import environments, images, jobs, locks, running, simulating
+from accelenv.cli import diagnosing, environments, images, jobs, locks, running, simulating
 from accelenv.errors import MachineCannot
 
-_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "simulate"}
+_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "simulate", "doctor", "explain"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -29,6 +29,8 @@ for command in (
     running.run,
     running.test,
     simulating.simulate,
+    diagnosing.doctor,
+    diagnosing.explain,
     images.build,
     images.push,
     images.pull,

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import click
 
+from accelenv import messages
+
 target_argument = click.argument("target", default="auto")
 engine_option = click.option(
     "--engine", type=click.Choice(["docker", "podman"]), help="By default, the first that answers. [ACCELENV_ENGINE]"
@@ -43,7 +45,4 @@ def print_json(document: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Plain columns, which survive a pipe, a narrow log and a copy into an issue."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    click.echo(messages.columns(rows))

@@ -48,7 +48,7 @@ def collisions(packages: list[Package]) -> list[Collision]:
     """Files that two packages ship with different contents, so that one has overwritten the other's."""
     return [
         Collision(path, sorted({package.name for package, _ in owners}))
-        for path, owners in sorted(_claims(packages).items())
+        for path, owners in sorted(claim for claim in _claims(packages).items() if len(claim[1]) > 1)
         if len({file.sha256 for _, file in owners if file.sha256}) > 1
         and len({id(package) for package, _ in owners}) > 1
     ]

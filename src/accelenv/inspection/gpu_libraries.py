@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -52,8 +54,25 @@ class _Dynamic:
 
 
 def of_framework(framework: str, device: str, site: Path, prefix: Path, search_path: list[str]) -> list[Library]:
-    """`search_path` is LD_LIBRARY_PATH as the framework will see it."""
+    """All that a target must supply. `search_path` is LD_LIBRARY_PATH as the framework will see it."""
+    opened = [f"lib{stem}.so.*" for stem in _OPENED_ON_CUDA[framework]] if device == "cuda" else []
+    return resolve(framework, site, prefix, search_path, opened)
+
+
+def resolve(
+    framework: str,
+    site: Path,
+    prefix: Path,
+    search_path: Sequence[str],
+    opened: Sequence[str],
+    last_resort: Sequence[str] = (),
+) -> list[Library]:
+    """What the framework's binaries link to, and what they open by the names or patterns in `opened`."""
     found: dict[str, Library] = {}
+
+    def folders_of(binary: str) -> list[str]:
+        dynamic = _dynamic_section(binary)
+        return [*([] if dynamic.runpath else dynamic.rpath), *search_path, *dynamic.runpath, *last_resort]
 
     def note(name: str, needed_by: str, path: str | None) -> None:
         if name not in found:
@@ -63,22 +82,25 @@ def of_framework(framework: str, device: str, site: Path, prefix: Path, search_p
                 follow(path)
 
     def follow(binary: str) -> None:
-        dynamic = _dynamic_section(binary)
-        folders = [*([] if dynamic.runpath else dynamic.rpath), *search_path, *dynamic.runpath]
-        for name in filter(GPU_LIBRARY.match, dynamic.needed):
-            note(name, os.path.basename(binary), next(_matches(name, folders), None))
+        for name in filter(GPU_LIBRARY.match, _dynamic_section(binary).needed):
+            if name not in found:
+                note(name, os.path.basename(binary), next(matches(name, folders_of(binary)), None))
 
-    for pattern in _BINARIES[framework]:
-        for binary in sorted(site.glob(pattern)):
-            follow(str(binary))
-    for stem in _OPENED_ON_CUDA[framework] if device == "cuda" else ():
-        if not any(name.startswith(f"lib{stem}.so") for name in found):
-            path = next(_matches(f"lib{stem}.so.*", search_path), None)
-            note(os.path.basename(path) if path else f"lib{stem}.so", framework, path)
+    binaries = [str(binary) for pattern in _BINARIES[framework] for binary in sorted(site.glob(pattern))]
+    for binary in binaries:
+        follow(binary)
+    # A target must have them on its search path. Elsewhere, the folders of any of the binaries will do.
+    folders = (
+        list(dict.fromkeys(each for binary in binaries for each in folders_of(binary))) if last_resort else search_path
+    )
+    for pattern in opened:
+        if not fnmatch.filter(found, pattern):
+            path = next(matches(pattern, folders), None)
+            note(os.path.basename(path) if path else pattern.removesuffix(".*"), framework, path)
     return list(found.values())
 
 
-def _matches(pattern: str, folders: list[str]) -> Iterator[str]:
+def matches(pattern: str, folders: Sequence[str]) -> Iterator[str]:
     for folder in folders:
         yield from (os.path.normpath(path) for path in sorted(Path(folder).glob(pattern)) if path.exists())
 
@@ -88,12 +110,19 @@ def _dynamic_section(path: str) -> _Dynamic:
     return _read_dynamic_section(path, status.st_ino, status.st_mtime_ns)
 
 
+class _WithoutSections(ELFFile):
+    """The linker reads none either, and parsing them all for each segment is most of the time."""
+
+    def iter_sections(self, type: str | None = None) -> Iterator[Any]:
+        return iter(())
+
+
 @functools.cache
 def _read_dynamic_section(path: str, *identity: int) -> _Dynamic:
     values: dict[str, list[str]] = {"needed": [], "rpath": [], "runpath": []}
     try:
         with open(path, "rb") as file:
-            for segment in ELFFile(file).iter_segments("PT_DYNAMIC"):
+            for segment in _WithoutSections(file).iter_segments("PT_DYNAMIC"):
                 for tag in segment.iter_tags():  # type: ignore[attr-defined]
                     for key, found in values.items():
                         found += getattr(tag, key).split(":") if hasattr(tag, key) else []

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import csv
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from itertools import takewhile
@@ -37,12 +38,12 @@ def site_packages(prefix: Path) -> Path:
     return found[0] if found else prefix / "lib/python3/site-packages"
 
 
-def installed(prefix: Path) -> list[Package]:
-    """A package whose own record can't be read is left out, so it shows as missing."""
+def installed(prefix: Path, sites: Sequence[Path] = ()) -> list[Package]:
+    """A package whose own record can't be read is left out, so it shows as missing. `sites` default to the prefix's."""
     conda = list(filter(None, map(_conda_package, sorted(prefix.glob("conda-meta/*.json")))))
     from_conda = {os.path.dirname(file.path) for package in conda for file in package.files if "-info/" in file.path}
-    folders = sorted(site_packages(prefix).glob("*.dist-info"))
-    wheels = (_wheel(path, prefix) for path in folders if str(path.relative_to(prefix)) not in from_conda)
+    folders = [folder for site in sites or [site_packages(prefix)] for folder in sorted(site.glob("*.dist-info"))]
+    wheels = (_wheel(path, prefix) for path in folders if os.path.relpath(path, prefix) not in from_conda)
     return conda + list(filter(None, wheels))
 
 
@@ -73,11 +74,11 @@ def _wheel(folder: Path, prefix: Path) -> Package | None:
 
 
 def _recorded_files(folder: Path, prefix: Path) -> list[OwnedFile]:
-    base = str(folder.parent.relative_to(prefix))
+    base = os.path.relpath(folder.parent, prefix)
     try:
         with (folder / "RECORD").open(newline="", encoding="utf-8") as record:
             return [
-                OwnedFile(os.path.normpath(f"{base}/{path}"), _hex(digest), int(size) if size else None)
+                OwnedFile(_joined(base, path), _hex(digest), int(size) if size else None)
                 for path, digest, size in filter(None, csv.reader(record))
                 if path != f"{folder.name}/METADATA"  # some vendors edit it after writing RECORD
             ]
@@ -85,9 +86,16 @@ def _recorded_files(folder: Path, prefix: Path) -> list[OwnedFile]:
         return [OwnedFile(f"{base}/{folder.name}/RECORD", "", -1)]  # no file has that size, so it shows as damaged
 
 
+def _joined(base: str, path: str) -> str:
+    # Normalising every path of a large environment would take a tenth of a second.
+    return os.path.normpath(f"{base}/{path}") if "./" in path or base == "." else f"{base}/{path}"
+
+
 def _hex(record_digest: str) -> str:
     algorithm, _, encoded = record_digest.partition("=")
     if algorithm != "sha256":
         return ""
     # Some vendors write hexadecimal where the standard asks for base64.
-    return encoded if len(encoded) == 64 else base64.urlsafe_b64decode(encoded + "==").hex()
+    return (
+        encoded if len(encoded) == 64 else binascii.a2b_base64(encoded.replace("-", "+").replace("_", "/") + "==").hex()
+    )

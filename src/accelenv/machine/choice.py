@@ -27,7 +27,7 @@ def choose_target(name: str, device: str | None = None, *, for_image: bool = Fal
         return wanted[0]  # so that the refusal names what the device needs
     target, obstacle = fit.best_target(wanted or known, system, gpus.collect())
     if obstacle and device is None:
-        messages.warn(f"Taking the {target.name} target, because {obstacle.problem}. {obstacle.remedy}")
+        messages.warn(f"Taking the {target.name} target, because {obstacle.problem}. {obstacle.advice}")
     return target
 
 
@@ -41,5 +41,5 @@ def lock_for_this_machine(target: Target) -> Lock:
 def require_device(target: Target, facts: gpus.Gpus, alternative: str = "") -> None:
     if obstacle := fit.device_obstacle(target, facts):
         raise MachineCannot(
-            f"Not run: {target.name} needs its GPU, and {obstacle.problem}.", f"{obstacle.remedy} {alternative}".strip()
+            f"Not run: {target.name} needs its GPU, and {obstacle.problem}.", f"{obstacle.advice} {alternative}".strip()
         )

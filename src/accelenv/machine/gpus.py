@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +17,14 @@ class PciGpu(NamedTuple):
     device: int
     render_node: str = ""
     can_open: bool = False
+    driver: str = ""  # the kernel's, such as nvidia, nouveau or i915
 
 
 class NvidiaGpu(NamedTuple):
     name: str
     capability: str
     uuid: str = ""
+    memory: int = 0
 
 
 class NvidiaDriver(NamedTuple):
@@ -31,15 +33,55 @@ class NvidiaDriver(NamedTuple):
     failure: str = ""  # NVML's words, when it is installed and doesn't work
 
 
+class Job(NamedTuple):
+    scheduler: str
+    granted: str = ""  # the variable that shows a granted GPU, with its value
+
+
 class Gpus(NamedTuple):
     pci: Sequence[PciGpu] = ()
     nvidia: NvidiaDriver | None = None
     wsl: bool = False  # there the GPU shows only as /dev/dxg
     cuda_visible_devices: str | None = None
+    kernel_module: str = ""  # the version of NVIDIA's, if it is loaded
+    in_container: bool = False
+    job: Job | None = None
 
 
-def collect(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> Gpus:
-    return Gpus(_pci_gpus(root), _nvidia_driver(), (root / "dev/dxg").exists(), environ.get("CUDA_VISIBLE_DEVICES"))
+def collect(
+    root: Path = Path("/"),
+    environ: Mapping[str, str] = os.environ,
+    driver: Callable[[], NvidiaDriver | None] | None = None,
+) -> Gpus:
+    marked = any(os.path.exists(root / name) for name in (".dockerenv", "run/.containerenv", ".singularity.d"))
+    return Gpus(
+        _pci_gpus(root),
+        (driver or _nvidia_driver)(),
+        os.path.exists(root / "dev/dxg"),
+        environ.get("CUDA_VISIBLE_DEVICES"),
+        _kernel_module(root),
+        marked or "KUBERNETES_SERVICE_HOST" in environ,
+        job_of(environ),
+    )
+
+
+def job_of(environ: Mapping[str, str]) -> Job | None:
+    scheduler = "Slurm" if "SLURM_JOB_ID" in environ else "PBS" if "PBS_JOBID" in environ else None
+    return Job(scheduler, grant_in(environ)) if scheduler else None
+
+
+def grant_in(environ: Mapping[str, str]) -> str:
+    for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES"):
+        if environ.get(name, "")[:1] not in ("", "-", "N"):  # N, as in Slurm's NoDevFiles
+            return f"{name}={environ[name]}"
+    return ""
+
+
+def _kernel_module(root: Path) -> str:
+    with contextlib.suppress(OSError):
+        words = (root / "proc/driver/nvidia/version").read_text(errors="replace").partition("\n")[0].split()
+        return next((word for word in words if "." in word and word.replace(".", "").isdecimal()), "")
+    return ""
 
 
 def _pci_gpus(root: Path) -> list[PciGpu]:
@@ -50,7 +92,8 @@ def _pci_gpus(root: Path) -> list[PciGpu]:
                 vendor, device = (int((folder / name).read_text(), 16) for name in ("vendor", "device"))
                 node = next((f"dev/dri/{path.name}" for path in folder.glob("drm/renderD*")), "")
                 can_open = bool(node) and os.access(root / node, os.R_OK | os.W_OK)
-                found.append(PciGpu(vendor, device, node and f"/{node}", can_open))
+                driver = os.path.basename(os.readlink(folder / "driver")) if (folder / "driver").is_symlink() else ""
+                found.append(PciGpu(vendor, device, node and f"/{node}", can_open, driver))
     return found
 
 
@@ -74,6 +117,8 @@ def _nvidia_driver() -> NvidiaDriver | None:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 capability = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
                 gpus.append(NvidiaGpu(pynvml.nvmlDeviceGetName(handle), capability, pynvml.nvmlDeviceGetUUID(handle)))
+                # Last, because a MIG slice and unified memory refuse to tell.
+                gpus[-1] = gpus[-1]._replace(memory=pynvml.nvmlDeviceGetMemoryInfo(handle).total)
         return NvidiaDriver(pynvml.nvmlSystemGetDriverVersion(), gpus)
     except pynvml.NVMLError as error:
         return NvidiaDriver(failure=str(error))

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 from typing import NamedTuple
 
 from accelenv import messages, resources
 from accelenv.errors import BadInput, MachineCannot
 from accelenv.home import Home
+from accelenv.pythons import ask, named_python
 
 
 class Interpreter(NamedTuple):
@@ -38,25 +37,9 @@ def choose(python: str | None, target: str | None) -> Interpreter:
     return _of_target(target, environ)
 
 
-def named_python(name: str) -> str:
-    """A program, or an environment's folder. Links are kept, because a virtual environment's Python is one."""
-    path = os.path.expanduser(name)
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if not found:
-        raise BadInput(f"There is no Python at {name}.", "Give the path of the program, or its environment's folder.")
-    return os.path.abspath(found)
-
-
 def _with_torch(python: str, variables: dict[str, str]) -> Interpreter | None:
-    question = resources.GUEST_PACKAGE / "simulator" / "versions.py"
-    # As -c, so that the script's own folder doesn't shadow anything.
-    command = [python, "-c", question.read_text()]
-    try:
-        asked = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-        answer = json.loads(asked.stdout.splitlines()[-1])
-        version, obstacle = answer["torch"], answer["obstacle"]
-    except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
-        raise BadInput(f"{python} doesn't answer as a Python 3.", "Give another with --python.") from None
+    answer = ask(python, "simulator/versions.py", variables)
+    version, obstacle = answer.get("torch"), answer.get("obstacle")
     if obstacle:
         raise MachineCannot(
             f"Can't simulate in {python}: {obstacle}.", "Give another with --python, or use `--target cpu`."

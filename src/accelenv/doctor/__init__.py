@@ -1,0 +1,1 @@
+"""`accelenv doctor`: collectors gather facts, and pure rules turn the facts into findings."""

@@ -1,0 +1,153 @@
+"""A log as blocks of plain UTF-8, however it was saved, in memory that doesn't grow with it."""
+
+from __future__ import annotations
+
+import codecs
+import importlib
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+BLOCK = 1 << 20
+_LARGEST_NOTEBOOK = 20 << 20  # a larger one is read as text, its code included
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
+
+_TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\)|\([AB0])")
+_COLOUR_WITHOUT_ESCAPE = re.compile(rb"\[[0-9;]{1,24}m(?![a-z]{1,2}\b[\]/])")
+_SPELLED_ESCAPES = (b"#033", b"^[", b"\\x1b", b"\\033", b"\\u001b", "\u241b".encode())
+# What CI, the journal, containers and launchers put before each line, and so into a message that is wrapped.
+_PREFIXES = re.compile(
+    rb"""\n(?:
+      (?:[^\t\n]{1,80}\t){0,2}\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[\d.,]{0,10}(?:Z|[+-]\d\d:?\d\d)?:?\ ?
+        (?:std(?:out|err)\ [FP]\ |[\w.-]{1,64}\ [\w./@-]{1,64}\[\d+\]:\ ?)?
+    | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d\ [\w.-]{1,64}\ [\w./@-]{1,64}(?:\[\d+\])?:\ ?
+    | \d\d:\d\d:\d\d[\d.]{0,10}\ \ ?
+    | \[[\w .:,/+=-]{1,80}\](?:<std(?:out|err)>)?:?\ ?
+    | \([\w.]{1,60}\ pid=\d+[^)\n]{0,40}\)\ ?
+    | [\w.-]{1,60}\ +\|\ ?
+    | \#\d+\ \d+\.\d+\ ?
+    | \ {0,3}\d{1,5}:\ (?!\ )
+    | E\ {3}
+    | \{"log":\ ?"
+    ){1,4}""",
+    re.VERBOSE,
+)
+# Source that a traceback quotes. torch's has the text of errors that were not raised.
+_QUOTED_SOURCE = re.compile(
+    rb"\n(?:(?: {2,8}|-+> ?|\xe2\x94\x82 +(?:\xe2\x9d\xb1 +)?)\d{1,5} "
+    rb"|[ >] {3,40}(?:raise \w|f?\"(?![\w ]{1,40}\":)))[^\n]{0,300}"
+)
+_JSON_ESCAPE = re.compile(rb'\\(?:u00([0-7][0-9a-fA-F])|u[0-9a-fA-F]{4}|([nrt"\\/]))')
+
+
+def blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """Each begins where a line does, if lines are of a usual length. Line numbers are kept."""
+    raw = _as_utf8(_decompressed(file))
+    first = next(raw, b"")
+    if first.lstrip().startswith((b"{", b"[{")):
+        raw = _from_json(itertools.chain([first], raw))
+    else:
+        raw = itertools.chain([first], raw)
+    return map(_cleaned, _cut_at_lines(raw))
+
+
+class _Rejoined(io.RawIOBase):
+    """A pipe can't seek back over the bytes that told its format."""
+
+    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
+        self._parts = [io.BytesIO(start), rest]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = next(filter(None, (part.read(len(buffer)) for part in self._parts)), b"")
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _decompressed(file: IO[bytes]) -> Iterator[bytes]:
+    start = file.read(6)
+    whole: Any = io.BufferedReader(_Rejoined(start, file), BLOCK)
+    module = next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
+    if module is None:
+        yield from iter(lambda: whole.read(BLOCK), b"")
+        return
+    library, block = importlib.import_module(module), b""
+    damage = (OSError, importlib.import_module("zlib").error, getattr(library, "LZMAError", OSError))
+    try:
+        with library.open(whole) as opened:
+            while piece := opened.read1(BLOCK):
+                if len(block := block + piece) >= BLOCK:
+                    yield block
+                    block = b""
+    except EOFError:
+        pass  # cut short, as the log of a killed job is: what came before is good
+    except damage as error:
+        raise OSError(f"its {module} data is damaged") from error
+    yield block
+
+
+def _as_utf8(raw: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(raw, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
+        raw = (decoder.decode(block).encode(errors="replace") for block in itertools.chain([first], raw))
+    else:
+        raw = itertools.chain([first.removeprefix(codecs.BOM_UTF8)], raw)
+    # Without its NULs, UTF-16 that has no mark or was appended to a log is plain enough.
+    return (block.replace(b"\0", b"") for block in raw)
+
+
+def _from_json(raw: Iterator[bytes]) -> Iterator[bytes]:
+    held = list(itertools.islice(raw, _LARGEST_NOTEBOOK // BLOCK + 1))
+    if len(held) * BLOCK <= _LARGEST_NOTEBOOK and b'"cells"' in held[0][:4096] + held[-1]:
+        try:
+            yield _outputs(json.loads(b"".join(held).decode(errors="replace"))).encode(errors="replace")
+            return
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            pass
+    for block in _cut_at_lines(itertools.chain(held, raw)):
+        yield _JSON_ESCAPE.sub(_unescaped, block)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    if match[1]:
+        return bytes([int(match[1], 16)])
+    if match[2] == b"n":  # at the end of a string, the file's own line break follows
+        return b"\r" if match.string.startswith(b'"', match.end()) else b"\n"
+    return b" " if match[2] in (None, b"r", b"t") else match[2]
+
+
+def _outputs(notebook: dict[str, Any]) -> str:
+    """Not the code or the prose, which can quote errors that never happened."""
+    texts = []
+    for output in (each for cell in notebook["cells"] for each in cell.get("outputs", ())):
+        texts += ["".join(output.get("text", ())), "".join(output.get("data", {}).get("text/plain", ()))]
+        if "ename" in output:
+            texts += [*output.get("traceback", ()), f"{output['ename']}: {output.get('evalue', '')}"]
+    return "\n".join(text.removesuffix("\n") for text in texts if text)
+
+
+def _cut_at_lines(raw: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for block in raw:
+        block = rest + block
+        cut = block.rfind(b"\n", -(BLOCK // 16))
+        if cut < 0:  # one very long line: at least not inside a colour code or an escape
+            cut = max(block.rfind(b"\x1b", -64), block.rfind(b" ", -64))
+        cut = len(block) if cut < 0 else cut
+        yield block[:cut]
+        rest = block[cut:]
+    yield rest
+
+
+def _cleaned(block: bytes) -> bytes:
+    for spelled in _SPELLED_ESCAPES:
+        block = block.replace(spelled + b"[", b"\x1b[")
+    block = _COLOUR_WITHOUT_ESCAPE.sub(b"", _TERMINAL_CODE.sub(b"", block)).replace(b"\r\n", b"\n")
+    # Both patterns begin at a line break, which is far quicker to seek than the start of a line.
+    return _QUOTED_SOURCE.sub(b"\n", _PREFIXES.sub(b"\n", b"\n" + block))[1:]

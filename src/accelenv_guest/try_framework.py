@@ -1,0 +1,65 @@
+"""Computes in one framework, which is told nothing, and prints where: `try_framework.py NAME`.
+
+A convolution, because that is what first needs cuDNN and the compiler.
+"""
+
+import faulthandler
+import os
+import sys
+
+
+def in_torch() -> "tuple[float, str]":
+    import torch
+
+    modules = {"cuda": torch.cuda, "xpu": getattr(torch, "xpu", None), "mps": getattr(torch.backends, "mps", None)}
+    device = next((name for name, module in modules.items() if module and module.is_available()), "cpu")
+    ones = torch.ones(1, 1, 4, 4, device=device)
+    result = torch.nn.functional.conv2d(ones, ones[..., :2, :2])[0, 0] @ ones[0, 0, :3, :1]
+    return float(result.cpu().numpy().sum()), result.device.type
+
+
+def _gpu() -> str:
+    return "mps" if sys.platform == "darwin" else "cuda"
+
+
+def in_tensorflow() -> "tuple[float, str]":
+    import tensorflow as tf
+
+    def compute() -> "tf.Tensor":
+        return tf.nn.conv2d(tf.ones([1, 4, 4, 1]), tf.ones([2, 2, 1, 1]), 1, "VALID")[0, :, :, 0] @ tf.ones([3, 1])
+
+    result = compute()
+    if sys.platform != "darwin":
+        tf.function(lambda x: tf.exp(x) + 1, jit_compile=True)(result)  # Keras compiles by default
+    return float(result.numpy().sum()), _gpu() if ":GPU:" in result.device else "cpu"
+
+
+def in_jax() -> "tuple[float, str]":
+    import jax
+
+    ones = jax.numpy.ones
+    result = jax.lax.conv(ones((1, 1, 4, 4)), ones((1, 1, 2, 2)), (1, 1), "VALID")[0, 0] @ ones((3, 1))
+    return float(result.sum()), "cpu" if next(iter(result.devices())).platform == "cpu" else _gpu()
+
+
+def in_keras() -> "tuple[float, str]":
+    import keras
+
+    ops = keras.ops
+    result = ops.matmul(
+        ops.conv(ops.ones((1, 4, 4, 1)), ops.ones((2, 2, 1, 1)), data_format="channels_last")[0, :, :, 0],
+        ops.ones((3, 1)),
+    )
+    where = str(result.devices() if hasattr(result, "devices") else getattr(result, "device", "cpu")).lower()
+    device = next((name for name in ("cuda", "xpu", "mps") if name in where), _gpu() if "gpu" in where else "cpu")
+    return float(ops.convert_to_numpy(result).sum()), device
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    faulthandler.enable()
+    total, used = globals()["in_" + sys.argv[1]]()
+    if total != 36:
+        sys.exit(f"The result on {used} is {total}, and should be 36.")
+    print("computed on", used, flush=True)
+    os._exit(0)  # tearing the frameworks down takes seconds
