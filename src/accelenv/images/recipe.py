@@ -63,7 +63,7 @@ class Recipe:
             (f"envs/{self.target.name}", self.target.folder, (".yml", ".lock", ".toml")),
             ("images/steps", data / "images/steps", (".sh", ".py")),
             ("tests/conformance", resources.CONFORMANCE_SUITE, (".py", ".ini")),
-            ("src/accelenv", package, (".py", ".typed")),
+            ("src/accelenv", package, (".py", ".typed", ".toml")),
             ("src/accelenv_guest", resources.GUEST_PACKAGE, (".py", ".typed")),
         ):
             for path in folder.rglob("[!.]*"):
