@@ -16,6 +16,11 @@ if grep -q intel-driver.sh "/context/images/$1/Dockerfile"; then sh "$steps/inte
 dpkg-query --show --showformat '${Package}\n' | sort >/build/packages
 cp "$steps/mirrors.sh" "$steps/tools.sh" /context/images/kit.lock /build/
 sh /build/tools.sh
+# shellcheck source=images/steps/mirrors.sh
+if [ -d /context/project ]; then
+  cp -r /context/project/. /context/envs/
+  if grep -rqs '@ git+' /context/project; then (. "$steps/mirrors.sh" && apt_install git); fi
+fi
 cp -r /context/src /context/envs /build/
 cp /context/images/left-out.txt /build/images/
 sh "$steps/environment.sh" "$1"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -24,6 +25,14 @@ class BadInput(AccelenvError):
     """An argument, setting or file can't be used as it is."""
 
     exit_status = 2
+
+
+class Unsolvable(BadInput):
+    """The packages that were asked for contradict each other, or don't exist."""
+
+    def __init__(self, problem: str, remedy: str, from_conda: Sequence[str] = ()) -> None:
+        super().__init__(problem, remedy)
+        self.from_conda = from_conda  # the distributions in the conflict that conda provides
 
 
 class MachineCannot(AccelenvError):

@@ -47,10 +47,11 @@ class Target(NamedTuple):
     vendor: VendorIndex | None = None
     extensions: Sequence[str] = ()
     warning: str = ""
+    based_on: str = ""  # of a project's own target: the one whose Dockerfile it borrows
 
 
-def all_targets() -> dict[str, Target]:
-    path = resources.envs_folder() / "targets.toml"
+def all_targets(folder: Path | None = None) -> dict[str, Target]:
+    path = (folder or resources.envs_folder()) / "targets.toml"
     document = read_toml(path)
     require_format(document.get("format"), FORMAT, path)
     rows = document.get("targets")
@@ -59,8 +60,11 @@ def all_targets() -> dict[str, Target]:
     return {name: _from_row(name, row, path) for name, row in rows.items()}
 
 
-def find(name: str) -> Target:
-    known = all_targets()
+def find(name: str, folder: Path | None = None) -> Target:
+    known = all_targets(folder)
+    if name not in known and not folder and resources.governing_project():
+        remedy = f"It has {', '.join(known)}. `accelenv init --target NAME`, in its top folder, adds one."
+        raise BadInput(f"The project has no target {name!r}.", remedy)
     if name not in known:
         import difflib
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +59,15 @@ def read_yaml(path: Path) -> Any:
         raise BadInput(f"{place} is not valid YAML: {problem}.", "Correct it and try again.") from None
 
 
-def write_files(contents: dict[Path, str]) -> None:
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Write every file beside its place first, so that a full disk leaves all the old ones."""
     drafts = {path: path.with_name(f".{path.name}.{os.urandom(4).hex()}") for path in contents}
     try:
         for path, text in contents.items():
-            with drafts[path].open("w", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(text)
+            with drafts[path].open("wb") as file:
+                if path.exists():
+                    os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
+                file.write(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():

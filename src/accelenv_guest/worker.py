@@ -21,6 +21,10 @@ class ProbeFailed(Exception):
     pass
 
 
+class ProbeTimedOut(ProbeFailed):
+    pass
+
+
 class Worker:
     """Keeps its process between calls, because importing the frameworks costs more than most probes."""
 
@@ -28,7 +32,7 @@ class Worker:
         """`variables` change the child's environment; None unsets one."""
         merged = {**os.environ, **(variables or {})}
         self._variables = {name: value for name, value in merged.items() if value is not None}
-        self._timeout = timeout
+        self.timeout = timeout
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def __call__(self, probe: str, **arguments: Any) -> Any:
@@ -38,11 +42,11 @@ class Worker:
             process.stdin.write(json.dumps({"probe": probe, "arguments": arguments}).encode() + b"\n")
         line = self._answer(process)
         if not line:
-            ending = f"gave no answer in {self._timeout:g} s" if line is None else _ending(process.wait())
+            ending = f"gave no answer in {self.timeout:g} s" if line is None else _ending(process.wait())
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
             tail = log.read().decode(errors="replace")
             self.close()
-            raise ProbeFailed(f"{probe} {ending}\n{tail}")
+            raise (ProbeTimedOut if line is None else ProbeFailed)(f"{probe} {ending}\n{tail}")
         answer = json.loads(line)
         if "error" in answer:
             raise ProbeFailed(f"{probe} raised {answer['error']}\n{answer['traceback']}")
@@ -63,7 +67,7 @@ class Worker:
     def _answer(self, process: subprocess.Popen[bytes]) -> bytes | None:
         """Empty if the process ended, None if it ran out of time."""
         assert process.stdout is not None
-        deadline, received = time.monotonic() + self._timeout, b""
+        deadline, received = time.monotonic() + self.timeout, b""
         while not received.endswith(b"\n"):
             if select.select([process.stdout], [], [], 0.2)[0]:
                 block = process.stdout.read(1 << 16)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from accelenv import __version__, resources
-from accelenv.cli import diagnosing, environments, images, jobs, locks, running, simulating
+from accelenv.cli import benchmarking, diagnosing, environments, images, jobs, locks, projects, running, simulating
 from accelenv.errors import MachineCannot
 
-_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "simulate", "doctor", "explain"}
+_COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "simulate", "doctor", "explain", "bench"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -26,6 +26,10 @@ for command in (
     locks.export,
     environments.install,
     environments.envs,
+    projects.init,
+    projects.add,
+    projects.remove,
+    projects.kernel,
     running.run,
     running.test,
     simulating.simulate,
@@ -35,6 +39,7 @@ for command in (
     images.push,
     images.pull,
     jobs.submit,
+    benchmarking.bench,
 ):
     accelenv.add_command(command)
 

@@ -43,6 +43,7 @@ def _engine_and_recipe(name: str, engine_name: str | None, platform: str | None 
 @click.option("--ca-bundle", metavar="FILE", help="Certificates to trust while building. [ACCELENV_CA_BUNDLE]")
 @click.option("--apt-sources", metavar="FILE", help="A sources.list to use while building. [ACCELENV_APT_SOURCES]")
 @click.option("--platform", type=click.Choice([*_PLATFORMS, *_PLATFORMS.values()]), help="Cross-build.")
+@click.option("--tag", metavar="NAME", help="Also give the image this name.")
 @click.option("--no-cache", is_flag=True, help="Run every step again, which takes up system updates.")
 @click.option("--apptainer", is_flag=True, help="Make an Apptainer image, without Docker, and print its path.")
 @click.option("--from", "source", metavar="SOURCE", help="With --apptainer: `locks`, an archive or a registry's image.")
@@ -55,6 +56,7 @@ def build(
     ca_bundle: str | None,
     apt_sources: str | None,
     platform: str | None,
+    tag: str | None,
     no_cache: bool,
     apptainer: bool,
     source: str | None,
@@ -65,9 +67,9 @@ def build(
 
     options = building.Options(base_image, network, ca_bundle, apt_sources, no_cache)
     if apptainer or source:
-        if engine or platform or network:
+        if engine or platform or network or tag:
             raise BadInput(
-                "Apptainer builds for this machine, on its network.", "Drop --engine, --platform and --network."
+                "Apptainer builds for this machine, on its network.", "Drop --engine, --platform, --network and --tag."
             )
         from accelenv.images import apptainer as sif
         from accelenv.images.recipe import Recipe
@@ -80,6 +82,8 @@ def build(
     image = building.build(found, recipe, options, Home.from_settings())
     if repository:
         found.output("tag", image.id, f"{repository.name}:{recipe.tag}")
+    if tag:
+        found.output("tag", image.id, tag)
     click.echo(recipe.local_name)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from accelenv import messages
+from accelenv import messages, resources
 from accelenv.cli.common import json_option, print_json, print_table
 from accelenv.errors import BadInput, MachineCannot
 from accelenv.home import Home
@@ -17,6 +17,8 @@ from accelenv.machine import fit, gpus
 from accelenv.machine.choice import choose_target
 from accelenv.machine.system import this_system
 from accelenv.platforms import PLATFORMS
+from accelenv.project import readiness
+from accelenv.project.location import Project
 from accelenv.targets import Target, all_targets
 
 
@@ -24,6 +26,7 @@ from accelenv.targets import Target, all_targets
 @json_option
 def targets(as_json: bool) -> None:
     """List the targets and their versions."""
+    readiness.require_locked()
     known = all_targets()
     auto = None
     with contextlib.suppress(MachineCannot):
@@ -72,11 +75,17 @@ def _nearest_lock(target: Target, platform: str | None) -> Lock:
 @click.option("--upgrade", is_flag=True, help="Take the newest versions: of the packages named after it, or of all.")
 @click.option("-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Upgrade only this package.")
 def lock(names: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str, ...]) -> None:
-    """Bring the locks of these targets, or of all, up to date with their environment.yml."""
+    """Bring the locks of these targets, or of all, up to date with their environment.yml or the project's settings."""
     from accelenv.locks import update
 
     if check and (upgrade or packages):
         raise BadInput("--check changes nothing, so it can't upgrade.", "Give one or the other.")
+    project = resources.governing_project()
+    if project and check:
+        readiness.require_current(project)
+    elif project:
+        _lock_project(project, names, upgrade, packages)
+        return
     known = all_targets()
     if upgrade:
         packages += tuple(name for name in names if name not in (*known, "auto"))
@@ -89,6 +98,20 @@ def lock(names: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str
     else:
         wanted = update.Upgrade(upgrade and not packages, frozenset(map(canonical_name, packages)))
         click.echo("\n".join(update.update(selected, wanted, Home.from_settings())))
+
+
+def _lock_project(project: Project, names: tuple[str, ...], upgrade: bool, packages: tuple[str, ...]) -> None:
+    from accelenv.locks.update import Upgrade
+    from accelenv.project import locking, settings, transaction
+
+    known = [choice.name for choice in settings.choices(project)]
+    others = [name for name in names if name not in (*known, "auto")]
+    if others and not upgrade:
+        raise BadInput(f"The project has no target {others[0]!r}.", f"It has {', '.join(known)}.")
+    wanted = frozenset(map(canonical_name, (*packages, *others)))
+    relocked = locking.relock(project, Upgrade(upgrade and not wanted, wanted), set(names) & set(known))
+    transaction.commit(project, relocked.files)
+    click.echo("\n".join(relocked.lines))
 
 
 @click.command()

@@ -65,7 +65,7 @@ def run_suite(
         }
         # The models are tiny, and several processes share the cores.
         environ |= {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
-        request = plan.Request(lock.variant.target, gpus=Gpus() if simulated else gpus)
+        request = plan.Request(lock.variant.target, gpus=Gpus() if simulated else gpus, with_project_code=False)
         variables = plan.variables(request, environment, home, environ)
         on_cpu = plan.variables(request._replace(device=Device("cpu")), environment, home, environ)
         with progress.step("inspecting the environment's files"):

@@ -22,7 +22,6 @@ _MATTERS = re.compile(
     r"torch(vision|audio)?|triton.*|tensorflow(-cpu|-metal|-macos|-aarch64|-intel)?|jax(lib|-cuda\d+-\w+|-metal)?|numpy"
     r"|keras|tf-keras|transformers|intel-extension-for-pytorch|nvidia-.*"
 )
-_CODE = re.compile(r"\.(py|dylib|so(\.\d+)*)$")
 
 
 def environment(python: str, environ: Mapping[str, str]) -> Environment:
@@ -66,7 +65,7 @@ def _metadata(sites: list[Path]) -> tuple[dict[str, str], dict[str, list[str]]]:
 def _overwritten(installed: list[Package]) -> list[Overwritten]:
     by_packages = defaultdict(list)
     for collision in files.collisions(installed):
-        if _CODE.search(collision.path):
+        if collision.is_code:
             by_packages[tuple(collision.packages)].append(collision.path)
     return [
         Overwritten(list(names), len(paths), sorted(paths, key=lambda path: path.endswith(".py"))[:3])

@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from accelenv import targets
+from accelenv import resources, targets
 from accelenv.doctor import keras_choice, machine_rules, package_rules
 from accelenv.doctor.facts import Facts, Trial
 from accelenv.doctor.finding import Finding
@@ -58,7 +58,9 @@ def diagnose(facts: Facts) -> Diagnosis:
 
 def _target(facts: Facts) -> tuple[str | None, fit.Obstacle | None, str]:
     try:
-        target, obstacle = fit.best_target(targets.all_targets().values(), facts.system, facts.gpus)
+        target, obstacle = fit.best_target(
+            targets.all_targets(resources.shipped_envs()).values(), facts.system, facts.gpus
+        )
     except MachineCannot as error:
         return None, None, f"{error.problem} {error.remedy}"
     floor = PLATFORMS[facts.system.platform].floor

@@ -29,7 +29,7 @@ def populate(target: str, gpu_layer: Path | None) -> None:
     if toolkit := cuda_toolkit(packages.site_packages(prefix)):
         (prefix / "cuda").symlink_to(toolkit.relative_to(prefix))  # a name that the Dockerfile can know
     _leave_out(prefix)
-    _forget_the_mirror(lock, prefix)
+    forget_the_mirror(lock, prefix)
     for package in packages.installed(prefix):
         if gpu_layer and package.kind == "wheel" and _GPU_RUNTIME.match(package.name):
             for path in (prefix / file.path for file in package.files):
@@ -50,7 +50,7 @@ def _leave_out(prefix: Path) -> None:
                 path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def _forget_the_mirror(lock: Lock, prefix: Path) -> None:
+def forget_the_mirror(lock: Lock, prefix: Path) -> None:
     """The records of an image must not depend on the mirror, or tell of it."""
     for package in lock.conda.packages:
         path = prefix / "conda-meta" / f"{package.stem}.json"

@@ -38,7 +38,7 @@ def run(engine: Engine, request: Request, options: ContainerOptions, command: Se
         *user_flags(engine, options.user),
         *device_flags.flags(request, engine, device_flags.Host.collect()),
         *(f"--env={name}" for name in _USERS_CHOICES if os.environ.get(name)),
-        bind(Path.cwd(), "/workspace"),
+        *_workspace(recipe),
         bind(_lasting_home(home, options.user), "/home/user"),
         "--env=ACCELENV_HOME=/home/user/.cache/accelenv",
         "--env=TORCHINDUCTOR_CACHE_DIR=/home/user/.cache/torchinductor",
@@ -49,6 +49,14 @@ def run(engine: Engine, request: Request, options: ContainerOptions, command: Se
     inner += [f"--backend={request.backend}"] if request.backend else []
     messages.say(f"running in the {recipe.target.name} image, with {engine.name}")
     return container.run(engine, image, flags, ["accelenv", "run", *inner, "--", *command], interactive=True)
+
+
+def _workspace(recipe: Recipe) -> list[str]:
+    """The working folder or, from within a project, all of the project."""
+    here = Path.cwd()
+    if not (recipe.project and here.is_relative_to(root := recipe.project.root)):
+        return [bind(here, "/workspace")]
+    return [bind(root, "/workspace"), f"--workdir={Path('/workspace', here.relative_to(root))}"]
 
 
 def _lasting_home(home: Home, user: str | None) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ class Damage:
 class Collision:
     path: str
     packages: list[str]
+
+    @property
+    def is_code(self) -> bool:
+        return bool(re.search(r"\.(py|dylib|so(\.\d+)*)$", self.path))
 
 
 def damaged(prefix: Path, packages: list[Package], *, read_contents: bool) -> list[Damage]:

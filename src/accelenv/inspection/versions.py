@@ -16,6 +16,20 @@ _GPU_PACKAGE = re.compile(
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?(1\d)(?:-|$)")
 # From CUDA 13 on, these wheels have no suffix, and their own version is the toolkit's.
 _VERSIONED_AS_TOOLKIT = re.compile(r"nvidia-(cuda-\w+|cublas|nvjitlink|nvvm|nvtx)|cuda-(toolkit|bindings|version)")
+_CORE = re.compile(
+    r"python|(py|lib)?torch(-cuda|-cpu|-gpu|-mutex)?|torchvision|(pytorch-|torch)?triton(-xpu)?|keras|numpy(-base)?"
+    r"|tensorflow(-cpu|-gpu|-intel|-macos|-metal|-base|-estimator|-io-gcs-filesystem)?|jax|jaxlib|jax-cuda\d+-\w+"
+    r"|nvidia-(?!ml-py|dali).*|intel-extension-for-pytorch"
+)
+
+
+def is_core(name: str) -> bool:
+    """Whether a project must take this package as its target has it."""
+    return bool(_CORE.fullmatch(name))
+
+
+def gpu_runtime(name: str) -> bool:
+    return bool(_GPU_PACKAGE.match(name))
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from accelenv import resources
 from accelenv.errors import AccelenvError
-from accelenv.install.store import Environment
+from accelenv.home import Home
+from accelenv.install.store import Environment, all_environments
 from accelenv.lease import Lease
 from accelenv.tools import failures, process
 
@@ -39,6 +41,7 @@ def head_start(environment: Environment, lease: Lease) -> Iterator[None]:
 @contextmanager
 def _compiling(environment: Environment, lease: Lease) -> Iterator[list[str]]:
     sources = sorted(_sources(environment.prefix))
+    _borrow(sources, environment, lease.home)
     # A file's bytecode depends a little on what its process compiled before, so reproducible builds fix the split.
     cores = 4 if os.environ.get("SOURCE_DATE_EPOCH") else min(process.usable_cores(), _MOST_PROCESSES)
     count = min(cores, len(sources))
@@ -57,6 +60,24 @@ def _compiling(environment: Environment, lease: Lease) -> Iterator[list[str]]:
             output, _ = child.communicate()
             if child.returncode != 0:
                 errors.append(output or f"it ended with status {child.returncode}")
+
+
+def _borrow(sources: list[str], environment: Environment, home: Home) -> None:
+    """Links to a sibling's bytecode for the files that they share, which saves a project's relock time and space."""
+    target = environment.name.rpartition("-")[0]
+    siblings = [each for each in all_environments(home) if each.name.rpartition("-")[0] == target and each.receipt()]
+    if not (sources and siblings):
+        return
+    sibling = str(max(siblings, key=lambda each: each.receipt_path.stat().st_mtime).prefix)
+    tag = "cpython-" + re.sub(r"\D", "", sources[0].removeprefix(str(environment.prefix)).split("/")[2])
+    for source in sources:
+        relative = source.removeprefix(str(environment.prefix))
+        folder, name = os.path.split(relative)
+        cached = f"{folder}/__pycache__/{name[:-3]}.{tag}.pyc"
+        with suppress(OSError):  # it has its own already, or the sibling has none
+            if os.path.samefile(source, sibling + relative):
+                os.makedirs(f"{environment.prefix}{folder}/__pycache__", exist_ok=True)
+                os.link(sibling + cached, f"{environment.prefix}{cached}")
 
 
 def _sources(prefix: Path) -> Iterator[str]:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelenv import lease, messages, targets
+from accelenv import lease, messages, resources, targets
 from accelenv.errors import BadInput, CheckFailed
 from accelenv.home import Home
 from accelenv.images import apptainer
@@ -18,6 +18,7 @@ from accelenv.images.recipe import Recipe, has_image
 from accelenv.install.store import Environment, all_environments
 from accelenv.jobs import records
 from accelenv.locks.lock import Lock, variants
+from accelenv.project import registry
 
 _DAY = 86_400
 
@@ -36,8 +37,14 @@ def _locks(of: Iterable[targets.Target]) -> list[Lock]:
     return [Lock.load(each) for each in every if each.conda_lock_path.exists() and each.wheel_lock_path.exists()]
 
 
+def _known_targets(home: Home) -> list[targets.Target]:
+    """accelenv's own, and those of every project that has used this home."""
+    folders = [resources.shipped_envs(), *registry.lock_folders(home)]
+    return [target for folder in folders for target in targets.all_targets(folder).values()]
+
+
 def listings(home: Home) -> list[Listing]:
-    current = {Environment.of(lock, home) for lock in _locks(targets.all_targets().values())}
+    current = {Environment.of(lock, home) for lock in _locks(_known_targets(home))}
     found = []
     for environment in all_environments(home):
         complete = environment.receipt() is not None
@@ -93,7 +100,7 @@ def prune(home: Home, unused_days: float, cache: bool) -> list[str]:
 def _prune_images(home: Home, needed: dict[Path, str], unused_days: float) -> list[str]:
     present = set(home.images.glob("*.sif")) - set(needed)
     if present:
-        with_images = filter(has_image, targets.all_targets().values())
+        with_images = filter(has_image, _known_targets(home))
         present -= {apptainer.path_of(Recipe(lock), home) for lock in _locks(with_images)}
     old = sorted(path for path in present if time.time() - path.stat().st_mtime >= unused_days * _DAY)
     for path in old:

@@ -91,6 +91,15 @@ def _link_packages(
     return _faulty_packages(lock, environment, check)
 
 
+def _refuse_overwritten(environment: Environment) -> None:
+    for collision in files.collisions(packages.installed(environment.prefix)):
+        if collision.is_code and any(map(versions.is_core, collision.packages)):
+            raise CheckFailed(
+                f"{' and '.join(collision.packages)} overwrite each other's files, such as {collision.path}.",
+                "Remove the one that isn't the target's, or the package that brings it.",
+            )
+
+
 def _build(lock: Lock, spec: Spec, environment: Environment, held: Lease, sources: Sources, check: Scrutiny) -> None:
     conda, uv = Conda(held, sources), Uv(held, sources)
     # Neither tool checks its cache, and whatever purged an environment has been there too.
@@ -117,6 +126,12 @@ def _build(lock: Lock, spec: Spec, environment: Environment, held: Lease, source
         evicted.update(faulty)
         conda.evict(package for package in lock.conda.packages if package.name in faulty)
         uv.evict((wheel for wheel in lock.pip.wheels if wheel.name in faulty), lock.variant.platform)
+    finish(lock, environment, held)
+
+
+def finish(lock: Lock, environment: Environment, held: Lease) -> None:
+    """Makes an environment whose packages are in place complete."""
+    _refuse_overwritten(environment)
     with progress.step("compiling bytecode"):
         bytecode.compile_all(environment, held)
     receipt = Receipt(

@@ -16,6 +16,7 @@ from accelenv.jobs import units
 from accelenv.launch import backend as backends
 from accelenv.machine import fit, gpus
 from accelenv.machine.system import System
+from accelenv.project import readiness
 from accelenv.targets import Target
 
 _LONGEST_COMMAND = 100_000
@@ -130,10 +131,13 @@ def _require_runnable(command: Sequence[str]) -> None:
 
 
 def _target(name: str, gpu_count: int | None) -> Target:
+    readiness.require_locked()
     if name == "auto" and gpu_count:
         # The login node seldom has the compute nodes' GPU. Where it has one, that is the best guess.
         for_gpus = [each for each in targets.all_targets().values() if each.device in ("cuda", "xpu")]
         for_gpus.sort(key=lambda each: each.device != "cuda")
+        if not for_gpus:
+            raise BadInput("The project has no target for a GPU.", "`accelenv init --target cuda` adds one.")
         chosen = fit.best_target(for_gpus, System("linux-64", ""), gpus.collect())[0]
         messages.say(f"taking the {chosen.name} target for this job's GPUs; name another if they need it")
         return chosen

@@ -23,7 +23,8 @@ main()
 
 
 def snapshot(home: Home) -> Path:
-    files = {"__main__.py": _MAIN} | {name: path.read_bytes() for name, path in _sources().items()}
+    files = {"__main__.py": _MAIN, f"accelenv/data/{resources.FROZEN}": b""}
+    files |= {name: path.read_bytes() for name, path in _sources().items()}
     digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
     folder = home.kits / digest[:12]
     if not all((folder / name).exists() for name in files):  # a scratch disk may have purged some

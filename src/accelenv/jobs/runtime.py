@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from accelenv import messages
+from accelenv import messages, resources
 from accelenv.errors import AccelenvError, BadInput, CheckFailed
 from accelenv.home import Home
 from accelenv.images import apptainer
@@ -58,7 +58,8 @@ def in_apptainer(job: Job, home: Home, settings: Mapping[str, Any]) -> Runtime:
     recipe = Recipe.of(job.target, this_system().platform)
     wanted = apptainer.Wanted.of(recipe, home, settings.get("image_from"), settings.get("registry"))
     exports = _exports(home)
-    folders = [job.folder, *map(Path, exports.values())]
+    project = resources.governing_project()
+    folders = [*([project.root] if project else []), job.folder, *map(Path, exports.values())]
     mounts = [Mount(folder, str(folder)) for folder in dict.fromkeys(folders)] + [*map(Mount.parse, job.mounts)]
     # Apptainer shows the container all of /dev, which is all that Intel's GPUs need.
     device_flags = ["--nv"] * (job.gpus > 0 and job.target.device == "cuda")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,10 @@ from accelenv.launch.device import Device
 from accelenv.machine import fit
 from accelenv.machine.choice import require_device
 from accelenv.machine.gpus import Gpus
+from accelenv.project import location
 from accelenv.targets import Target
+
+_PROJECT_PATH = "ACCELENV_PROJECT_PATH"
 
 
 class Request(NamedTuple):
@@ -23,6 +27,7 @@ class Request(NamedTuple):
     device: Device | None = None
     backend: str | None = None
     gpus: Gpus = Gpus()
+    with_project_code: bool = True
 
     @property
     def device_kind(self) -> str:
@@ -57,7 +62,11 @@ def variables(request: Request, environment: Environment, home: Home, environ: M
     chosen = isolation.isolated(
         environment.prefix, site, target, {**_defaults(target, home), **receipt.variables, **environ}
     )
-    own_folders = chosen["PYTHONPATH"].split(":") if "PYTHONPATH" in chosen else []
+    # Those of the project of an outer `run` must not leak into this one.
+    outer = chosen.pop(_PROJECT_PATH, "").split(":")
+    of_project = _project_folders() if request.with_project_code else []
+    own_folders = [each for each in chosen.get("PYTHONPATH", "").split(":") if each and each not in outer] + of_project
+    isolation.set_path(chosen, _PROJECT_PATH, of_project)
     hiding = [str(resources.GUEST_PACKAGE / "hide_mps")] * (request.device_kind == "cpu" and target.device == "mps")
     isolation.set_path(chosen, "PYTHONPATH", [*hiding, *own_folders, str(resources.GUEST_PACKAGE / "on_path")])
     if request.device:
@@ -72,6 +81,14 @@ def variables(request: Request, environment: Environment, home: Home, environ: M
             f"`--backend {target.on_device[0]}` uses the GPU."
         )
     return chosen | backend.variables
+
+
+def _project_folders() -> list[str]:
+    project = location.current()
+    folders = [os.path.normpath(project.root / each) for each in project.import_paths] if project else []
+    if unfit := [each for each in folders if ":" in each]:
+        messages.warn(f"{unfit[0]} can't be imported from, because PYTHONPATH has no way to hold a colon.")
+    return [each for each in folders if each not in unfit]
 
 
 def _defaults(target: Target, home: Home) -> dict[str, str]:

@@ -7,10 +7,12 @@ import re
 import yaml
 from rattler import Channel
 
+from accelenv import messages
 from accelenv.locks import wheel_lock
 from accelenv.locks.conda_lock import CondaPackage
 from accelenv.locks.lock import Lock
 from accelenv.locks.spec import Spec
+from accelenv.locks.wheel_lock import Wheel
 from accelenv.messages import without_credentials
 from accelenv.sources import Sources
 
@@ -24,13 +26,24 @@ def conda_explicit(lock: Lock, spec: Spec, sources: Sources) -> str:
 
 
 def requirements(lock: Lock, spec: Spec, sources: Sources) -> str:
-    return "".join(f"{option}\n" for option in _index_options(spec, sources)) + wheel_lock.dumps(lock.pip)
+    options = "".join(f"{option}\n" for option in _index_options(spec, sources))
+    return options + wheel_lock.dumps(lock.pip._replace(wheels=_hashed(lock)))
+
+
+def _hashed(lock: Lock) -> list[Wheel]:
+    """pip refuses a file that has both hashes and git commits."""
+    for wheel in lock.pip.wheels:
+        if wheel.git:
+            messages.warn(
+                f"The export leaves out a git commit. After it, run: pip install --no-deps '{wheel.requirement}'"
+            )
+    return [wheel for wheel in lock.pip.wheels if not wheel.git]
 
 
 def environment_yml(lock: Lock, spec: Spec, sources: Sources) -> str:
     dependencies: list[object] = [f"{each.name}={each.version}={each.build}" for each in lock.conda.packages]
     if lock.pip.wheels:
-        pins = [f"{wheel.pin} --hash=sha256:{wheel.sha256}" for wheel in lock.pip.wheels]
+        pins = [f"{wheel.pin} --hash=sha256:{wheel.sha256}" for wheel in _hashed(lock)]
         dependencies.append({"pip": _index_options(spec, sources) + pins})
     channels = [without_credentials(sources.conda.address(name)) for name in spec.channels]
     document = {

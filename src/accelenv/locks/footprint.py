@@ -40,12 +40,14 @@ class WheelMeter:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._session = requests.Session()
+        self.listings: dict[str, list[str]] = {}  # of the wheels that it could read, by address
 
     def measure(self, url: str, size: int) -> tuple[int, int, int]:
         """The wheel's own size, then its footprint."""
         try:
             with self._open(url) as file, zipfile.ZipFile(file) as archive:
                 files = [(entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()]
+                self.listings[url] = [name for name, _ in files]
                 return file.seek(0, io.SEEK_END), *of_files(files)
         except _NoRanges as refusal:
             size = refusal.args[0]

@@ -15,6 +15,7 @@ from packaging.utils import parse_wheel_filename
 
 from accelenv import messages
 from accelenv.errors import BadInput, SourceUnavailable
+from accelenv.inspection.versions import is_core
 from accelenv.locks import footprint, stand_ins
 from accelenv.locks.conda_lock import CondaLock
 from accelenv.locks.lock import canonical_name
@@ -22,18 +23,23 @@ from accelenv.locks.spec import Spec
 from accelenv.locks.stand_ins import Reported
 from accelenv.locks.wheel_lock import Wheel
 from accelenv.platforms import Platform, version_numbers
-from accelenv.tools.uv import Uv
+from accelenv.tools.uv import Uv, git_address
+
+# One package under several names. Whichever a target has serves those who ask for another, as tf-keras does.
+_TWINS = {"tensorflow", "tensorflow-cpu", "tensorflow-gpu"}
 
 
-def solve(uv: Uv, spec: Spec, conda: CondaLock, kept: list[Wheel], known: list[Wheel]) -> list[Wheel]:
-    """`kept` stay at their versions where the spec allows. `known` spare measuring a wheel again."""
+def solve(
+    uv: Uv, spec: Spec, conda: CondaLock, kept: list[Wheel], known: list[Wheel], fixed: Sequence[Wheel] = ()
+) -> list[Wheel]:
+    """`kept` stay at their versions where the spec allows, and `fixed` whatever it asks. `known` spare measuring."""
     try:
-        wheels = _solve(uv, spec, conda, kept, known, reported=[])
+        wheels = _solve(uv, spec, conda, kept, known, fixed, reported=[])
     except SourceUnavailable:
         reported = _usable_without_vendor_index(spec, known)
         if not reported:
             raise
-        wheels = _solve(uv, spec, conda, kept, known, reported)
+        wheels = _solve(uv, spec, conda, kept, known, fixed, reported)
         messages.warn(
             f"Can't reach {spec.vendor_address}, so {', '.join(each.wheel.name for each in reported)} are "
             "pinned to reported hashes, not yet checked against a download. "
@@ -56,18 +62,31 @@ def _usable_without_vendor_index(spec: Spec, known: list[Wheel]) -> list[Reporte
 
 
 def _solve(
-    uv: Uv, spec: Spec, conda: CondaLock, kept: list[Wheel], known: list[Wheel], reported: list[Reported]
+    uv: Uv,
+    spec: Spec,
+    conda: CondaLock,
+    kept: list[Wheel],
+    known: list[Wheel],
+    fixed: Sequence[Wheel],
+    reported: list[Reported],
 ) -> list[Wheel]:
     folder = Path(tempfile.mkdtemp(dir=uv.lease.scratch))
     stood_in = {name: stand_ins.write(folder, name, version) for name, version in conda.provided.items()}
     for each in reported:
         stood_in[each.wheel.name] = stand_ins.write(folder, each.wheel.name, each.wheel.version, each.requires)
+    for wheel in fixed:
+        for twin in _TWINS - {wheel.name} if wheel.name in _TWINS else ():
+            stood_in[twin] = stand_ins.write(folder, twin, wheel.version, [wheel.name])
     vendor = spec.variant.target.vendor
     vendor_names = set(vendor.packages) - set(stood_in) if vendor else set()
     resolved = uv.resolve(
         spec,
         requirements=[_exactly(requirement, spec) for requirement in spec.pip],
-        constraints=list(stood_in.values()),
+        constraints=[
+            *stood_in.values(),
+            *(f"{w.name}==={w.version}" for w in fixed if w.name not in stood_in),
+            *_torchaudio(conda, fixed),
+        ],
         from_vendor=vendor_names,
         python_version=conda.python_version,
         preferred=[wheel.pin for wheel in kept],
@@ -79,6 +98,8 @@ def _solve(
     kept_hashes = {wheel.file: wheel.sha256 for wheel in kept if not wheel.unverified}
 
     def describe(package: dict[str, Any]) -> Wheel:
+        if source := package.get("vcs"):
+            return Wheel(package["name"], package["version"], source["commit-id"], "", git=git_address(source))
         file = _best_file(package, ranks, kept_hashes)
         sha256 = file.get("hashes", {}).get("sha256")
         if not sha256:
@@ -88,11 +109,31 @@ def _solve(
             return measured[sha256]._replace(vendor=index)
         url = file.get("url") or Path(file["path"]).absolute().as_uri()
         sizes = meter.measure(url, file.get("size", 0))
+        _refuse_overwriting(
+            package["name"], meter.listings.get(url, []), {*conda.provided, *(w.name for w in fixed)}, spec
+        )
         return Wheel(package["name"], package["version"], sha256, _file_name(file), *sizes, vendor=index)
 
     with ThreadPoolExecutor(4) as pool:
         wheels = list(pool.map(describe, (package for package in resolved if package["name"] not in stood_in)))
     return wheels + [each.wheel for each in reported]
+
+
+def _torchaudio(conda: CondaLock, fixed: Sequence[Wheel]) -> list[str]:
+    """From 2.11 on it names no torch, so the resolver would put it beside an older one."""
+    torch = version_numbers({**conda.provided, **{each.name: each.version for each in fixed}}.get("torch", ""))
+    return ["torchaudio<2.11"] if () < torch < (2, 11) else []
+
+
+def _refuse_overwriting(name: str, files: list[str], owners: set[str], spec: Spec) -> None:
+    """Where the index serves no listing, the installer makes the same check."""
+    for owner in owners - {name}:
+        module = owner.removesuffix("-cpu").replace("-", "_")
+        if is_core(owner) and f"{module}/__init__.py" in files:
+            raise BadInput(
+                f"In {spec.variant}, {name} would overwrite the files of {owner}.",
+                f"Leave it out, as {owner} is there already, or define a target of your own that has it instead.",
+            )
 
 
 def _exactly(requirement: Requirement, spec: Spec) -> str:

@@ -17,6 +17,8 @@ from accelenv.errors import BadInput
 from accelenv.locks.lock import Variant, canonical_name
 from accelenv.textfiles import read_text, read_yaml
 
+GIT_COMMIT = re.compile(r"git\+(?:https?|ssh|file)://\S+@([0-9a-f]{40})(?:#subdirectory=\S+)?")
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -29,7 +31,9 @@ class Spec:
     @property
     def vendor_address(self) -> str:
         index = self.variant.target.vendor
-        return (index and os.environ.get(index.variable)) or self.default_vendor_address
+        # The second is for an image's build, which is given the address and not the index's name.
+        chosen = index and (os.environ.get(index.variable) or os.environ.get("ACCELENV_VENDOR_INDEX"))
+        return chosen or self.default_vendor_address
 
     @property
     def conda_digest(self) -> str:
@@ -39,7 +43,7 @@ class Spec:
     def pip_digest(self) -> str:
         index = self.variant.target.vendor
         requirements = sorted(
-            (canonical_name(each.name), sorted(each.extras), str(each.specifier), str(each.marker or ""))
+            (canonical_name(each.name), sorted(each.extras), each.url or str(each.specifier), str(each.marker or ""))
             for each in self.pip
         )
         return self._digest(requirements, index and [index.name, sorted(index.packages)])
@@ -49,7 +53,7 @@ class Spec:
         return hashlib.sha256(json.dumps([platform.name, platform.floor, *parts]).encode()).hexdigest()[:16]
 
 
-class _BadEntry(Exception):
+class BadEntry(Exception):
     def __init__(self, entry: object, problem: str, remedy: str) -> None:
         self.entry, self.problem, self.remedy = str(entry), problem, remedy
 
@@ -61,7 +65,7 @@ def load(variant: Variant) -> Spec:
         raise BadInput(f"{path} has no `dependencies:` list.", "Write it as a conda environment file.")
     try:
         spec = _parse(variant, document)
-    except _BadEntry as bad:
+    except BadEntry as bad:
         lines = enumerate(read_text(path).split("\n"), start=1)
         place = next((f", line {number}" for number, line in lines if bad.entry in line.split("#")[0]), "")
         raise BadInput(f"{path}{place}: {bad.entry[:100]!r} {bad.problem}.", bad.remedy) from None
@@ -86,23 +90,23 @@ def _parse(variant: Variant, document: dict[str, Any]) -> Spec:
                 if option and variant.target.vendor and not address:
                     address = option[1]
                 else:
-                    pip.append(_requirement(line))
+                    pip.append(requirement(line))
         else:
-            conda.append(_match_spec(entry))
-    channels = [_channel(name) for name in _strings(document, "channels") if name != "nodefaults"]
+            conda.append(match_spec(entry))
+    channels = [channel(name) for name in _strings(document, "channels") if name != "nodefaults"]
     return Spec(variant, channels, conda, pip, address)
 
 
 def _strings(parent: dict[str, Any], key: str) -> list[str]:
     items = parent.get(key) or []
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items if item is not None):
-        raise _BadEntry(f"{key}:", "is not followed by a list of names", "Put each on a line `- name`.")
+        raise BadEntry(f"{key}:", "is not followed by a list of names", "Put each on a line `- name`.")
     return [" ".join(item.split()) for item in items if item is not None]
 
 
-def _channel(name: str) -> str:
+def channel(name: str) -> str:
     if name == "defaults" or not re.fullmatch(r"\w[\w./-]*", name):
-        raise _BadEntry(
+        raise BadEntry(
             name,
             "is not the name of one channel",
             "A lock holds no address. Name the channel here, and give its address in .condarc (`custom_channels`).",
@@ -110,25 +114,30 @@ def _channel(name: str) -> str:
     return name
 
 
-def _match_spec(entry: object) -> str:
+def match_spec(entry: object) -> str:
     remedy = "Write it as `name`, `name=1.2` or `name=1.2=build`, and list its channel under `channels:`."
     if not isinstance(entry, str):
         shown = next(iter(entry), entry) if isinstance(entry, dict) else type(entry).__name__
-        raise _BadEntry(shown, "is not a conda package", remedy)
+        raise BadEntry(shown, "is not a conda package", remedy)
     try:
         if "://" in entry or "::" in entry or not MatchSpec(entry).name.normalized:
-            raise _BadEntry(entry, "is not a plain package name with a version", remedy)
+            raise BadEntry(entry, "is not a plain package name with a version", remedy)
     except InvalidMatchSpecError as error:
-        raise _BadEntry(entry, f"is not a conda requirement ({str(error).splitlines()[0]})", remedy) from None
+        raise BadEntry(entry, f"is not a conda requirement ({str(error).splitlines()[0]})", remedy) from None
     return entry.strip()
 
 
-def _requirement(line: str) -> Requirement:
+def requirement(line: str) -> Requirement:
     remedy = "Write it as `name`, `name==1.2` or `name[extra]>=1.2`. Indexes belong in pip's or uv's settings."
     try:
-        requirement = Requirement(line)
+        parsed = Requirement(line)
     except InvalidRequirement:
-        raise _BadEntry(line, "is not a requirement that can be locked", remedy) from None
-    if requirement.url:
-        raise _BadEntry(line, "is an address, and a lock holds none", remedy)
-    return requirement
+        raise BadEntry(line, "is not a requirement that can be locked", remedy) from None
+    if parsed.url and (not GIT_COMMIT.fullmatch(parsed.url) or has_password(parsed.url)):
+        remedy = "The only address that can be locked is a git commit, `name @ git+ADDRESS@COMMIT`, without a login."
+        raise BadEntry(line, "is an address, and a lock holds none", remedy)
+    return parsed
+
+
+def has_password(address: str) -> bool:
+    return bool(re.match(r"git\+https?://[^/]*@", address))

@@ -92,18 +92,28 @@ def update(variants: list[Variant], upgrade: Upgrade, home: Home) -> list[str]:
     lines = []
     for number, current in enumerate(found):
         new = solved.get(number)
-        texts = _texts(new) if new else ()
-        if new and (current.lock is None or texts != _texts(current.lock)):
-            files |= dict(zip((new.variant.conda_lock_path, new.variant.wheel_lock_path), texts, strict=True))
-            lines += [f"{new.variant}: locked", *(_differences(current.lock, new) if current.lock else ())]
+        if new and (current.lock is None or files_of(new) != files_of(current.lock)):
+            files |= files_of(new)
+            lines += [f"{new.variant}: locked", *(differences(current.lock, new) if current.lock else ())]
         else:
             lines.append(f"{current.spec.variant}: unchanged")
     write_files(files)
     return lines
 
 
-def _texts(lock: Lock) -> tuple[str, str]:
-    return conda_lock.dumps(lock.conda), wheel_lock.dumps(lock.pip)
+def files_of(lock: Lock) -> dict[Path, str]:
+    variant = lock.variant
+    return {variant.conda_lock_path: conda_lock.dumps(lock.conda), variant.wheel_lock_path: wheel_lock.dumps(lock.pip)}
+
+
+def solve_if_stale(variant: Variant, conda: Conda, uv: Uv) -> Lock:
+    current = _Current.load(variant)
+    if current.lock and not current.problems:
+        return current.lock
+    with progress.step(f"locking the versions of {variant}"):
+        lock = _solve(current, Upgrade(), conda, uv)
+    write_files(files_of(lock))
+    return lock
 
 
 def _solve(current: _Current, upgrade: Upgrade, conda: Conda, uv: Uv) -> Lock:
@@ -125,10 +135,12 @@ def _solve(current: _Current, upgrade: Upgrade, conda: Conda, uv: Uv) -> Lock:
 
 def _versions(conda: CondaLock | None, pip: WheelLock | None) -> dict[str, str]:
     versions = {package.name: f"{package.version} {package.build}" for package in conda.packages} if conda else {}
-    return versions | ({wheel.name: wheel.version for wheel in pip.wheels} if pip else {})
+    return versions | (
+        {w.name: f"{w.version} {w.sha256[:8]}" if w.git else w.version for w in pip.wheels} if pip else {}
+    )
 
 
-def _differences(old: Lock, new: Lock) -> list[str]:
+def differences(old: Lock, new: Lock) -> list[str]:
     before, after = _versions(old.conda, old.pip), _versions(new.conda, new.pip)
     return [
         f"  {name}: {before.get(name, 'none')} -> {after.get(name, 'none')}"

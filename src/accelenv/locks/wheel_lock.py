@@ -18,6 +18,7 @@ FORMAT = 1
 UNVERIFIED = "the hash is reported, not yet checked against a download"
 
 _PIN = re.compile(r"([a-z0-9][a-z0-9-]*)==(\w[\w.+!]*)\s+--hash=sha256:(\S+)", re.ASCII)
+_COMMIT = re.compile(r"([a-z0-9][a-z0-9-]*) @ (git\+\S+@([0-9a-f]{40})(?:#\S+)?)", re.ASCII)
 _NOTE = re.compile(r"#\s*([a-z-]+):\s*(.*)")
 
 
@@ -31,6 +32,11 @@ class Wheel(NamedTuple):
     disk_files: int = 0
     vendor: str = ""  # the name of a vendor's index; empty for the user's own
     unverified: bool = False
+    git: str = ""  # the address of a commit, whose id then stands as `sha256`
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name} @ {self.git}" if self.git else self.pin
 
     @property
     def pin(self) -> str:
@@ -51,6 +57,9 @@ def dumps(lock: WheelLock) -> str:
         f"# content: {lock.content_digest}",
     ]
     for wheel in sorted(lock.wheels, key=lambda wheel: wheel.name):
+        if wheel.git:
+            lines += [wheel.requirement, f"    # version: {wheel.version}"]
+            continue
         lines += [f"{wheel.pin} \\", f"    --hash=sha256:{wheel.sha256}", f"    # file: {wheel.file}"]
         if wheel.size:
             lines.append(f"    # size: {wheel.size} bytes, {wheel.disk_bytes} installed, {wheel.disk_files} files")
@@ -84,6 +93,8 @@ def load(path: Path) -> WheelLock:
 
 
 def _wheel(text: str, notes: dict[str, str], place: str) -> Wheel:
+    if (commit := _COMMIT.fullmatch(text)) and "version" in notes:
+        return Wheel(commit[1], notes["version"], commit[3], "", git=commit[2])
     pin = _PIN.fullmatch(text.split(" #")[0].strip())
     if not pin or not SHA256.fullmatch(pin[3]):
         raise BadInput(f"{place} is not `name==version --hash=sha256:<64 hexadecimal digits>`.", RESTORE)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from accelenv import messages, resources, targets
 from accelenv.errors import BadInput, MachineCannot
+from accelenv.home import Home
 from accelenv.locks.lock import Lock
 from accelenv.machine import fit, gpus
 from accelenv.machine.system import System, this_system, variant_for
+from accelenv.project import readiness, registry
 from accelenv.targets import Target
 
 
 def choose_target(name: str, device: str | None = None, *, for_image: bool = False) -> Target:
     """`auto` is the best target for this machine, among those for `device` if that names a GPU."""
+    readiness.require_locked()
     if resources.IMAGE_TARGET:
         if name not in ("auto", resources.IMAGE_TARGET):
             raise BadInput(f"This image holds only the {resources.IMAGE_TARGET} target.", "Leave the target out.")
@@ -33,6 +36,8 @@ def choose_target(name: str, device: str | None = None, *, for_image: bool = Fal
 
 def lock_for_this_machine(target: Target) -> Lock:
     variant = variant_for(target, this_system())
+    if project := resources.governing_project():
+        registry.note(project, Home.from_settings())
     if target.warning:
         messages.warn(target.warning)
     return Lock.load(variant)

@@ -40,7 +40,7 @@ def push(engine: Engine, recipe: Recipe, registry: Registry, signer: Signer | No
     digest = registry.put_manifest(index)["digest"]
     if signer:
         signer.sign(registry, digest)  # before the tags, so that none ever names an unsigned image
-    tags = [_unused_dated_tag(registry, name), recipe.tag, name]
+    tags = [_unused_dated_tag(registry, recipe.name), recipe.tag, recipe.name]
     for tag in tags:
         registry.put_manifest(index, tag)
     messages.say(f"tagged {', '.join(tags)}; evidence: {report['evidence']}; {'signed' if signer else 'not signed'}")

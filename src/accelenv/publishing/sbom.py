@@ -70,7 +70,7 @@ def _conda_packages(lock: Lock) -> Iterator[Component]:
 
 
 def _wheels(lock: Lock) -> Iterator[Component]:
-    hashes = {wheel.name: wheel.sha256 for wheel in lock.pip.wheels}
+    hashes = {wheel.name: wheel.sha256 for wheel in lock.pip.wheels if not wheel.git}
     for prefix in (resources.IMAGE_PREFIX, Path(sys.prefix)):  # the target's, then the kit's own
         for folder in sorted(site_packages(prefix).glob("*.dist-info")):
             fields = Distribution.at(folder).metadata

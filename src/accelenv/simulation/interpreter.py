@@ -7,9 +7,10 @@ import shutil
 import sys
 from typing import NamedTuple
 
-from accelenv import messages, resources
+from accelenv import messages, resources, targets
 from accelenv.errors import BadInput, MachineCannot
 from accelenv.home import Home
+from accelenv.project import readiness
 from accelenv.pythons import ask, named_python
 
 
@@ -28,7 +29,7 @@ def choose(python: str | None, target: str | None) -> Interpreter:
         if found := _with_torch(named_python(python), environ):
             return found
         raise MachineCannot(f"{python} has no torch.", "Install it there, or use a target, as with `--target cpu`.")
-    if not target and not resources.IMAGE_TARGET:
+    if not (target or resources.IMAGE_TARGET or resources.governing_project()):
         for candidate in dict.fromkeys(
             filter(None, (sys.executable, shutil.which("python") or shutil.which("python3")))
         ):
@@ -53,7 +54,10 @@ def _of_target(name: str | None, environ: dict[str, str]) -> Interpreter:
     from accelenv.machine.choice import choose_target, lock_for_this_machine
 
     # No GPU is used, so the small target will do. A Mac has only its own.
-    default = "auto" if resources.IMAGE_TARGET or sys.platform == "darwin" else "cpu"
+    readiness.require_locked()
+    default = (
+        "cpu" if "cpu" in targets.all_targets() and not resources.IMAGE_TARGET and sys.platform != "darwin" else "auto"
+    )
     lock = lock_for_this_machine(choose_target(name or default))
     home = Home.from_settings()
     environment = Environment.of(lock, home)
@@ -61,7 +65,7 @@ def _of_target(name: str | None, environ: dict[str, str]) -> Interpreter:
         if environment.receipt() is None:
             from accelenv.install import installer
 
-            if not name:
+            if not (name or resources.governing_project()):
                 messages.say(f"this Python has no torch, so the {lock.variant.target.name} target is installed")
             installer.install(lock, home)
         environment.note_use()

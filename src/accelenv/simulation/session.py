@@ -32,7 +32,7 @@ class Simulation(NamedTuple):
 
     def variables(self, environ: Mapping[str, str], guest: Path = resources.GUEST_PACKAGE) -> dict[str, str]:
         chosen = {name: value for name, value in environ.items() if name not in _OF_THE_REAL_MACHINE}
-        path = [str(guest / "simulator" / "startup"), *filter(None, [environ.get("PYTHONPATH")])]
+        path = [str(guest / "startup"), *filter(None, [environ.get("PYTHONPATH")])]
         return chosen | {
             "ACCELENV_SIMULATION": json.dumps(self._asdict()),
             "ACCELENV_DEVICE": self.device,

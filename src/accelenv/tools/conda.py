@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelenv.errors import AccelenvError, BadInput, ToolFailed, WrongHash
+from accelenv.errors import AccelenvError, BadInput, ToolFailed, Unsolvable, WrongHash
 from accelenv.lease import Lease
 from accelenv.locks import footprint
 from accelenv.locks.conda_lock import CondaPackage
@@ -47,7 +47,7 @@ class Conda:
         }
         answer = self._call(request, spec.channels)
         if answer.get("kind") == "SolverError":
-            raise BadInput(
+            raise Unsolvable(
                 f"The conda packages of {spec.variant} can't be solved:\n{failures.quote(answer['error'])}",
                 f"Correct or loosen them in {spec.variant.spec_path}.",
             )

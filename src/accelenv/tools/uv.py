@@ -14,12 +14,12 @@ from typing import Any
 import tomli_w
 from uv import find_uv_bin
 
-from accelenv.errors import AccelenvError, BadInput, SourceUnavailable, ToolFailed, WrongHash
+from accelenv.errors import AccelenvError, BadInput, SourceUnavailable, ToolFailed, Unsolvable, WrongHash
 from accelenv.lease import Lease
 from accelenv.locks.lock import canonical_name
 from accelenv.locks.spec import Spec
 from accelenv.locks.wheel_lock import Wheel
-from accelenv.platforms import Platform
+from accelenv.platforms import PLATFORMS, Platform
 from accelenv.progress import Update
 from accelenv.sources import Sources
 from accelenv.sources.indexes import Index, IndexSettings
@@ -38,6 +38,7 @@ _SETTINGS = "pip's or uv's settings"
 class Uv:
     lease: Lease
     sources: Sources
+    refresh: bool = True  # ask the index again for what is cached
 
     def resolve(
         self,
@@ -70,10 +71,11 @@ class Uv:
             [
                 *("pip", "compile", folder / "pyproject.toml", "--constraints", folder / "constraints.txt"),
                 *("--output-file", output_file, "--python", sys.executable, "--python-version", python_version),
-                *("--only-binary", ":all:", "--generate-hashes", "--quiet", "--refresh"),
+                *("--only-binary", ":all:", "--generate-hashes", "--quiet", *["--refresh"] * self.refresh),
+                *(f"--no-binary={each.name}" for each in spec.pip if each.url),
             ],
             spec.variant.platform,
-            self.sources.wheels,
+            self._main_first(spec.variant.platform),
         )
         if status == 0:
             packages = list(read_toml(output_file).get("packages", []))
@@ -82,14 +84,43 @@ class Uv:
             return packages
         if "No solution found" not in output:
             raise self._failure(output)
-        from_conda = [f"{n} {v}" for n, v in provided.items() if re.search(rf"(?<![\w-]){n}(?![\w-])", output)]
-        hint = f" conda provides {', '.join(from_conda)}: pin that among the conda packages." if from_conda else ""
-        raise BadInput(
+        from_conda = [name for name in provided if re.search(rf"(?<![\w-]){name}(?![\w-])", output)]
+        listed = ", ".join(f"{name} {provided[name]}" for name in from_conda)
+        hint = f" conda provides {listed}: pin that among the conda packages." if from_conda else ""
+        raise Unsolvable(
             f"The pip packages of {spec.variant} can't be solved:\n{failures.quote(output)}",
             f"Correct or loosen them in {spec.variant.spec_path}.{hint}",
+            from_conda,
         )
 
+    def _main_first(self, platform: Platform) -> IndexSettings:
+        """uv looks for a kept version only in the first index that has it, and an extra one may lack this platform."""
+        indexes = self.sources.wheels
+        if not indexes.extras:
+            return indexes
+        main = indexes.main
+        if main is None:
+            arguments: list[str | Path] = ["pip", "compile", os.devnull, "--emit-index-url", "--python", sys.executable]
+            named = re.search(r"^--index-url (\S+)", self._run(arguments, platform, indexes)[1], re.MULTILINE)
+            if named is None:
+                return indexes
+            main = Index(named[1])
+        return replace(indexes, main=indexes.extras[-1], extras=[main, *indexes.extras[:-1]])
+
+    def identify(self, address: str) -> tuple[str, str]:
+        """The name of the package in a git repository, and the address of its present commit."""
+        folder = Path(tempfile.mkdtemp(dir=self.lease.scratch))
+        (folder / "wanted.txt").write_text(address)
+        arguments: list[str | Path] = ["pip", "compile", folder / "wanted.txt", "--no-deps", "--refresh", "--quiet"]
+        arguments += ["--python", sys.executable, "--output-file", folder / "pylock.toml"]
+        status, output = self._run(arguments, next(iter(PLATFORMS.values())), self.sources.wheels)
+        if status != 0:
+            raise BadInput(f"Can't read a package from {address}:\n{failures.quote(output)}", "Check the address.")
+        package = read_toml(folder / "pylock.toml")["packages"][0]
+        return package["name"], git_address(package["vcs"])
+
     def install(self, spec: Spec, wheels: list[Wheel], prefix: Path, update: Update) -> None:
+        from_git, wheels = [wheel for wheel in wheels if wheel.git], [wheel for wheel in wheels if not wheel.git]
         vendor = replace(self.sources.wheels, main=Index(spec.vendor_address), extras=[])
         # The vendor's first: its index is the likelier to be out of reach.
         for group, indexes in (
@@ -98,6 +129,12 @@ class Uv:
         ):
             if group:
                 self._install(spec, group, indexes, prefix, update)
+        for wheel in from_git:  # the commit stands for its hash
+            arguments: list[str | Path] = ["pip", "install", "--no-deps", "--python", prefix / "bin/python"]
+            status, output = self._run([*arguments, wheel.requirement], spec.variant.platform, self.sources.wheels)
+            if status != 0:
+                remedy = "Check that git is installed and reaches it, and that it builds without a compiler."
+                raise SourceUnavailable(f"Can't install {wheel.requirement}:\n{failures.quote(output)}", remedy)
 
     def evict(self, wheels: Iterable[Wheel], platform: Platform) -> None:
         if names := [wheel.name for wheel in wheels]:
@@ -162,6 +199,11 @@ class Uv:
         return failures.of_machine(output, self.lease.home, "the Python index", settings) or ToolFailed(
             f"uv failed:\n{failures.quote(output)}", self.lease.home.wheel_cache
         )
+
+
+def git_address(source: Mapping[str, str]) -> str:
+    folder = f"#subdirectory={source['subdirectory']}" if source.get("subdirectory") else ""
+    return f"git+{source['url']}@{source['commit-id']}{folder}"
 
 
 def _configuration(indexes: IndexSettings, platform: Platform) -> dict[str, Any]:

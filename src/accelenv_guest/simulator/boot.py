@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from accelenv_guest.simulator.hooks import after_import
+from accelenv_guest.hooks import after_import
 
 # Each registers its handlers on import, and changes torch in `install`, if it has one.
 _PARTS = (

@@ -11,8 +11,8 @@ from typing import Any
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from accelenv_guest.hooks import after_import, around
 from accelenv_guest.simulator import faults, machine
-from accelenv_guest.simulator.hooks import after_import, around
 from accelenv_guest.simulator.machine import KIND, SETTINGS
 
 # A call that slipped past the simulator to a driver that isn't there.

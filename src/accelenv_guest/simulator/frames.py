@@ -14,14 +14,15 @@ from typing import Any
 
 Site = tuple[CodeType, int]  # and the offset of an instruction: cheaper to take than a line number
 
-_OURS = os.path.dirname(__file__) + os.sep
+_GUEST = os.path.dirname(os.path.dirname(__file__))
+_OURS = tuple(os.path.join(_GUEST, name) for name in ("simulator", "hooks.py"))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 class _IsUsers(dict[str, bool]):
     def __missing__(self, path: str) -> bool:
         installed = "site-packages" in path or "dist-packages" in path
-        self[path] = not (installed or path.startswith((_OURS, _STANDARD_LIBRARY, "<frozen")))
+        self[path] = not (installed or path.startswith((*_OURS, _STANDARD_LIBRARY, "<frozen")))
         return self[path]
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from accelenv_guest.hooks import around, returning
 from accelenv_guest.simulator.calls import Arguments, Handler, Keywords, compute
-from accelenv_guest.simulator.hooks import around, returning
 from accelenv_guest.simulator.machine import thread
 
 _push, _pop = torch._C._push_on_torch_function_stack, torch._C._pop_torch_function_stack

@@ -32,7 +32,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
         raise pytest.UsageError(f"{_OPTION} can't be used: {obstacle}.")
     # Through the variables, so that workers and the tests' own child processes are simulated too.
     os.environ[settings.VARIABLE] = json.dumps({"device": options.simulate_device, "devices": options.simulate_devices})
-    startup = os.path.join(os.path.dirname(__file__), "startup")
+    startup = os.path.join(os.path.dirname(os.path.dirname(__file__)), "startup")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
     boot.simulate()
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import after_import, around, replace
 from accelenv_guest.simulator import mode
 from accelenv_guest.simulator.calls import compute
 from accelenv_guest.simulator.faults import cannot_simulate
-from accelenv_guest.simulator.hooks import after_import, around, replace
 from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.places import resolve
 from accelenv_guest.simulator.tags import MIXED, common_place, tensors_in

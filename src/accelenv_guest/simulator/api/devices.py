@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around, replace, returning
 from accelenv_guest.simulator import machine, mode, places
-from accelenv_guest.simulator.hooks import around, replace, returning
 from accelenv_guest.simulator.machine import CPU, HAS_FP64, KIND, TOTAL_MEMORY, process, thread
 
 _NOTHING = returning(None)

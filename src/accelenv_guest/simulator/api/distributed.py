@@ -6,9 +6,9 @@ from typing import Any
 
 import torch.distributed as dist
 
+from accelenv_guest.hooks import after_import, around, replace, returning
 from accelenv_guest.simulator import mode
 from accelenv_guest.simulator.faults import cannot_simulate, refuse
-from accelenv_guest.simulator.hooks import after_import, around, replace, returning
 from accelenv_guest.simulator.machine import CPU, KIND, thread
 from accelenv_guest.simulator.tags import place_of, tensors_in
 

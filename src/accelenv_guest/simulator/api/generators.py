@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import replace
 from accelenv_guest.simulator import machine, places
 from accelenv_guest.simulator.faults import refuse
-from accelenv_guest.simulator.hooks import replace
 from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.tags import DeviceTag, tag_of
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around, replace
 from accelenv_guest.simulator import places
 from accelenv_guest.simulator.calls import Arguments, Keywords
 from accelenv_guest.simulator.faults import refuse
-from accelenv_guest.simulator.hooks import around, replace
 from accelenv_guest.simulator.machine import CPU, KIND, process
 from accelenv_guest.simulator.mode import handles, is_active
 from accelenv_guest.simulator.rules.moves import arrive

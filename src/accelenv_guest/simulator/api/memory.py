@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import replace, returning
 from accelenv_guest.simulator import places
-from accelenv_guest.simulator.hooks import replace, returning
 from accelenv_guest.simulator.machine import KIND, TOTAL_MEMORY, live_bytes, peak_bytes
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around
 from accelenv_guest.simulator import machine
 from accelenv_guest.simulator.calls import Arguments, Keywords
-from accelenv_guest.simulator.hooks import around
 from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.mode import handles
 from accelenv_guest.simulator.tags import mark, place_of

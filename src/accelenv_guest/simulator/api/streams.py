@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import replace
 from accelenv_guest.simulator import machine, places
-from accelenv_guest.simulator.hooks import replace
 from accelenv_guest.simulator.machine import KIND, thread
 
 _numbers = itertools.count(1)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around
 from accelenv_guest.simulator.calls import Arguments, Keywords, create
-from accelenv_guest.simulator.hooks import around
 from accelenv_guest.simulator.machine import CPU, process
 from accelenv_guest.simulator.mode import handles
 from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around
 from accelenv_guest.simulator.calls import Arguments, Handler, Keywords, run_on
-from accelenv_guest.simulator.hooks import around
 from accelenv_guest.simulator.machine import CPU, HAS_FP64, KIND, process
 from accelenv_guest.simulator.mode import wrap_handlers
 from accelenv_guest.simulator.rules.support import verdicts

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils.weak import TensorWeakRef
 
+from accelenv_guest.hooks import around
 from accelenv_guest.simulator.calls import Arguments, Keywords, place_being_computed
 from accelenv_guest.simulator.faults import refuse
-from accelenv_guest.simulator.hooks import around
 from accelenv_guest.simulator.machine import CPU, Place, process, thread
 from accelenv_guest.simulator.mode import handles, is_active, run_inside, switched_on
 from accelenv_guest.simulator.rules.operators import BackwardWatcher

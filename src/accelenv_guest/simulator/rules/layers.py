@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from accelenv_guest.hooks import around, replace, returning
 from accelenv_guest.simulator.calls import Arguments, Keywords, compute, run_on
 from accelenv_guest.simulator.faults import refuse
-from accelenv_guest.simulator.hooks import around, replace, returning
 from accelenv_guest.simulator.machine import CPU, KIND, Place, process
 from accelenv_guest.simulator.mode import handles
 from accelenv_guest.simulator.rules.mismatches import two_devices

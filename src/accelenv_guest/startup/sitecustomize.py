@@ -1,4 +1,4 @@
-"""Put on PYTHONPATH by `accelenv simulate`, so that the program and every Python that it starts are simulated."""
+"""Put on PYTHONPATH by `simulate` and `bench`, to reach the program and every Python that it starts."""
 
 import importlib.machinery
 import importlib.util
@@ -16,13 +16,17 @@ def _run(spec: "importlib.machinery.ModuleSpec | None") -> None:
 
 # By its path, because the folder around it can be another Python's site-packages.
 if "accelenv_guest" not in sys.modules:
-    _guest = os.path.dirname(os.path.dirname(_HERE))
+    _guest = os.path.dirname(_HERE)
     _run(importlib.util.spec_from_file_location("accelenv_guest", os.path.join(_guest, "__init__.py")))
 
 # A program may start the system's older Python.
 if "ACCELENV_SIMULATION" in os.environ and sys.version_info >= (3, 10):
     importlib.import_module("accelenv_guest.simulator.boot").simulate()
+if "ACCELENV_STEP_LOG" in os.environ and sys.version_info >= (3, 10):
+    importlib.import_module("accelenv_guest.bench.user_steps").watch()
 
 # Python runs only the first sitecustomize that it finds, and the environment may need its own.
-_others = [folder for folder in sys.path if not os.path.abspath(folder).endswith(os.path.join("simulator", "startup"))]
+_others = [
+    folder for folder in sys.path if not os.path.abspath(folder).endswith(os.path.join("accelenv_guest", "startup"))
+]
 _run(importlib.machinery.PathFinder.find_spec("sitecustomize", _others))

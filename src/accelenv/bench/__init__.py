@@ -1,0 +1,1 @@
+"""`accelenv bench`: what to measure, and what the figures say. The measuring itself is guest code."""

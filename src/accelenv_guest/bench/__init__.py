@@ -1,0 +1,1 @@
+"""Measuring training steps, for `accelenv bench`."""

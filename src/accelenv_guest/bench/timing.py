@@ -1,0 +1,46 @@
+"""Timing a training step on a device that returns before its work is done."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+_BLOCKS = 5
+_MOST_IN_A_BLOCK = 50
+
+
+class Workload(Protocol):
+    def transfer(self) -> Any:
+        """One batch, moved to the device."""
+
+    def step(self, batch: Any) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+
+def measure(work: Workload, seconds: float, clock: Callable[[], float] = time.perf_counter) -> dict[str, float]:
+    """The first step, which compiles, and the medians of a transfer and of a steady step, in about `seconds` more."""
+
+    def timed(action: Callable[[], object], times: int) -> float:
+        work.synchronize()
+        started = clock()
+        for _ in range(times):
+            action()
+        work.synchronize()  # only here, so that launches overlap with work as they do in training
+        return (clock() - started) / times
+
+    def steady(action: Callable[[], object], allowed: float) -> float:
+        once = timed(action, 1)
+        times = max(1, min(_MOST_IN_A_BLOCK, int(allowed / _BLOCKS / max(once, 1e-9))))
+        blocks = min(_BLOCKS, int(allowed / max(once * times, 1e-9)))
+        return statistics.median([timed(action, times) for _ in range(blocks)] or [once])
+
+    batch = work.transfer()
+    first = timed(lambda: work.step(batch), 1)
+    return {
+        "first": first,
+        "transfer": steady(work.transfer, seconds / 5),
+        "step": steady(lambda: work.step(batch), seconds),
+    }
