@@ -158,6 +158,18 @@ def placement(session: nox.Session) -> None:
     tool(session, "accelenv", "run", "--", "python", "-m", "pytest", "tests/placement", *session.posargs)
 
 
+@nox.session
+def examples(session: nox.Session) -> None:
+    """The light examples, on the CPU and on one simulated device each."""
+    tool(session, "pytest", "-o", "testpaths=tests/examples", "-m", "not slow", *session.posargs)
+
+
+@nox.session(name="examples-slow")
+def examples_slow(session: nox.Session) -> None:
+    """DistilBERT, which is downloaded, the other simulated devices, and users' own folders."""
+    tool(session, "pytest", "-o", "testpaths=tests/examples", "-m", "slow", *session.posargs)
+
+
 def pytest_on_testbed(session: nox.Session, folder: str, *arguments: str) -> None:
     on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
     session.run(*on_testbed, "-o", f"testpaths={folder}", *arguments, *session.posargs, external=True)

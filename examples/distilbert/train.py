@@ -10,7 +10,10 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"  # before TensorFlow is imported
 
 import tensorflow as tf
 import tf_keras
-from transformers import AutoTokenizer, TFAutoModelForSequenceClassification
+from safetensors.numpy import load_file
+from transformers import AutoConfig, AutoTokenizer, TFAutoModelForSequenceClassification
+from transformers.modeling_tf_pytorch_utils import load_pytorch_state_dict_in_tf2_model
+from transformers.utils import cached_file
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, help="a subfolder of .txt files for each class")
@@ -37,9 +40,13 @@ random.shuffle(samples)
 classes = sorted({label for _, label in samples})
 
 tokenizer = AutoTokenizer.from_pretrained(options.model)
-# The hub's weights are torch's, and are converted as they load.
-model = TFAutoModelForSequenceClassification.from_pretrained(
-    options.model, num_labels=len(classes), use_safetensors=True
+model = TFAutoModelForSequenceClassification.from_config(
+    AutoConfig.from_pretrained(options.model, num_labels=len(classes))
+)
+model.build_in_name_scope()
+# In two steps, because `from_pretrained` of transformers 4.57 fails on torch's weights in a safetensors file.
+load_pytorch_state_dict_in_tf2_model(
+    model, load_file(cached_file(options.model, "model.safetensors")), allow_missing_keys=True
 )
 
 

@@ -65,3 +65,12 @@ def test_installed_copy_works_outside_the_checkout(cpu, accelenv, run_checks, tm
     installed("lock", "--check", cwd=tmp_path)
     report = run_checks("cpu", select="equal_the_lock or round_trip", status=0, program=installed)
     assert (report["passed"], report["evidence"]) == (2, "hardware")
+    if origin == "wheel":
+        (project := tmp_path / "project").mkdir()
+        installed("init", cwd=project)
+        installed("add", "einops", "tf-keras", cwd=project)
+        code = "import einops, tf_keras; print(tf_keras.layers.Dense(2)(tf_keras.backend.ones((1, 1))).shape)"
+        assert installed("run", "cpu", "--", "python", "-c", code, cwd=project).stdout == "(1, 2)\n"
+        run_in_project = ["test", "cpu", "--native", "--", "-k", "equal_the_lock or overwrite"]
+        assert "0 failed" in installed(*run_in_project, cwd=project).stdout
+        assert "gpu-oom" in installed("explain", stdin="CUDA out of memory").stdout

@@ -57,25 +57,30 @@ def advice(series: list[Series]) -> list[str]:
 def _about_devices(panel: list[Series]) -> Iterator[str]:
     cpu, *devices = panel
     for device in devices:
-        both = sorted(cpu.points.keys() & device.points.keys())
-        if not both:
-            yield f"{device.model}: {device.side} and the CPU couldn't be compared ({device.ended or cpu.ended})."
-            continue
-        winning, gain = crossover(cpu, device), cpu.seconds(both[-1]) / device.seconds(both[-1])
-        if winning is None:
-            yield f"{device.model}: the CPU wins at {both[-1]}, the largest batch that both ran. Use `--device cpu`, or larger batches."
-        elif winning == both[0]:
-            yield f"{device.model}: {device.side} wins from the smallest batch, and is {gain:.1f} times as fast at {both[-1]}."
-        else:
-            yield (
-                f"{device.model}: {device.side} wins from batch {winning}, and is {gain:.1f} times as fast at {both[-1]}. "
-                f"Below that, launching kernels costs more than it saves: raise the batch size, or use `--device cpu`."
-            )
-        largest = max(device.points)
-        if (share := device.points[largest]["transfer"] / device.seconds(largest)) > 0.25:
-            yield f"{device.model}: transfers take {share:.0%} of a step at {largest}. Move the data to {device.side} once, or pin it."
-        if (first := max(point["first"] - point["step"] for point in device.points.values())) > 1:
-            yield f"{device.model}: a first step on {device.side} takes up to {first:.0f} s more, to compile. Leave it out of timings, and keep shapes fixed."
+        yield from (f"{device.model}: {line}" for line in _about_device(cpu, device))
+
+
+def _about_device(cpu: Series, device: Series) -> Iterator[str]:
+    both, name = sorted(cpu.points.keys() & device.points.keys()), device.side
+    if not both:
+        yield f"{name} and the CPU couldn't be compared ({device.ended or cpu.ended})."
+        return
+    winning = crossover(cpu, device)
+    gain = f"is {cpu.seconds(both[-1]) / device.seconds(both[-1]):.1f} times as fast at {both[-1]}"
+    if winning is None:
+        yield f"the CPU wins at {both[-1]}, the largest batch that both ran. Use `--device cpu`, or larger batches."
+    elif winning == both[0]:
+        yield f"{name} wins from the smallest batch, and {gain}."
+    else:
+        yield (
+            f"{name} wins from batch {winning}, and {gain}. Below that, launching kernels costs more than it saves: "
+            "raise the batch size, or use `--device cpu`."
+        )
+    largest = max(device.points)
+    if (share := device.points[largest]["transfer"] / device.seconds(largest)) > 0.25:
+        yield f"transfers take {share:.0%} of a step at {largest}. Move the data to {name} once, or pin it."
+    if (first := max(point["first"] - point["step"] for point in device.points.values())) > 1:
+        yield f"a first step on {name} takes {first:.0f} s more, to compile. Don't time it, and keep shapes fixed."
 
 
 def _about_the_cpu(panel: list[Series]) -> Iterator[str]:
@@ -110,13 +115,13 @@ def own_steps(rows: list[Row]) -> Row:
     lines = []
     if shares["data"] > 0.2:
         lines.append(
-            f"{shares['data']:.0%} of a step waits for data. Give the DataLoader `num_workers` and `persistent_workers=True`, "
-            "or prepare the samples once."
+            f"{shares['data']:.0%} of a step waits for data. Prepare the samples once and slice batches from them, "
+            "or give the DataLoader `num_workers` and `persistent_workers=True`."
         )
     if shares["transfer"] > 0.2:
         lines.append(
-            f"{shares['transfer']:.0%} of a step moves tensors. Move small data to the device once, or use `pin_memory=True` "
-            "and `non_blocking=True`."
+            f"{shares['transfer']:.0%} of a step moves tensors. Move small data to the device once, "
+            "or use `pin_memory=True` and `non_blocking=True`."
         )
     if first["device"] != "cpu" and parts["compute"] < 0.003:
         lines.append(

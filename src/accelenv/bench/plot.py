@@ -19,7 +19,7 @@ def as_svg(series: list[Series], heading: str) -> str:
     panels = [panel for panel in analysis.panels(series) if any(each.points for each in panel)]
     width, height = 2 * _WIDTH, _HEADING + _HEIGHT * math.ceil(len(panels) / 2)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
         _text(16, 28, f"{heading}: the time of a training step. Lower is better; both axes are logarithmic.", size=14),
     ]
@@ -30,7 +30,8 @@ def as_svg(series: list[Series], heading: str) -> str:
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start", colour: str = "#222222", size: int = 12) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}" font-size="{size}">{escape(words)}</text>'
+    style = f'text-anchor="{anchor}" fill="{colour}" font-size="{size}"'
+    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(words)}</text>'
 
 
 def _line(points: list[tuple[float, float]], colour: str, style: str = "") -> str:
