@@ -216,6 +216,12 @@ def bench_doctor(session: nox.Session) -> None:
     tool(session, "python", "benchmarks/diagnosis.py", *session.posargs)
 
 
+@nox.session(name="bench-add")
+def bench_add(session: nox.Session) -> None:
+    """Time `add` in a project with three targets."""
+    tool(session, "python", "benchmarks/adding.py", *session.posargs)
+
+
 @nox.session
 def docs(session: nox.Session) -> None:
     """Write docs/troubleshooting.md from the catalogue of causes."""

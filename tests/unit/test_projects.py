@@ -8,9 +8,15 @@ from functools import partial
 
 import pytest
 
+from accelenv import resources, targets
+from accelenv.locks import spec
+from accelenv.locks.lock import variants
+from accelenv.machine import fit
 from accelenv.machine.system import this_system
-from accelenv.textfiles import read_toml
+from accelenv.project import bases, location, settings
+from accelenv.textfiles import parse_toml, read_toml
 from support.command import snapshot
+from support.machines import nvidia
 from support.packages import SITE, add_conda, add_wheel
 
 PLATFORM = this_system().platform
@@ -203,12 +209,25 @@ index = {{ name = "vendor", url = "{site.mirror.url}/vendor", packages = ["train
     assert json.loads(empty.accelenv("targets", "--json").stdout)["targets"][0]["backends"] == ["torch"]
 
 
+def test_recipe_for_pascal_is_a_valid_target(tmp_path):
+    page = (resources.DATA / "docs/projects.md").read_text()
+    project = location.Project(tmp_path, parse_toml(page.split("```toml")[-1].split("```")[0])["tool"]["accelenv"])
+    (base := tmp_path / "base").mkdir()
+    bases.prepare(base, settings.choices(project), ())
+    pascal = targets.find("pascal", base)
+    assert fit.device_obstacle(pascal, nvidia("6.1")) is None
+    wanted = {str(each) for each in spec.load(variants(pascal)[0]).pip}
+    assert {"torch==2.10.0+cu126", "keras==3.16.0"} <= wanted
+    assert not any(each.startswith(("jax", "tensorflow")) for each in wanted)
+
+
 BACKEND = """
 import zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(f"{folder}/tool-0.3-py3-none-any.whl", "w") as wheel:
         wheel.write("tool.py")
-        wheel.writestr("tool-0.3.dist-info/METADATA", "Metadata-Version: 2.1\\nName: tool\\nVersion: 0.3\\nRequires-Dist: plots\\n")
+        metadata = "Metadata-Version: 2.1\\nName: tool\\nVersion: 0.3\\nRequires-Dist: plots\\n"
+        wheel.writestr("tool-0.3.dist-info/METADATA", metadata)
         wheel.writestr("tool-0.3.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
         wheel.writestr("tool-0.3.dist-info/RECORD", "tool.py,,\\n")
     return "tool-0.3-py3-none-any.whl"
@@ -243,7 +262,8 @@ SAVED = {
     "BOM and CRLF": {"requirements.txt": CLEAN.replace("\n", "\r\n").encode("utf-8-sig")},
     "PowerShell": {"requirements.txt": (CLEAN + "pywin32==306\n").replace("\n", "\r\n").encode("utf-16")},
     "comments, options and hashes": {
-        "requirements.txt": f"# café\n--index-url http://x/\n-e .\n{WANTED[0]} \\\n  --hash=sha256:00  # why\n\n{WANTED[1]}\nhelper==0.5"
+        "requirements.txt": "# café\n--index-url http://x/\n-e .\n"
+        f"{WANTED[0]} \\\n  --hash=sha256:00  # why\n\n{WANTED[1]}\nhelper==0.5"
     },
     "includes": {
         "requirements.txt": '-r "more files/base.txt"\nhelper==0.5',

@@ -80,7 +80,8 @@ def _recorded_files(folder: Path, prefix: Path) -> list[OwnedFile]:
             return [
                 OwnedFile(_joined(base, path), _hex(digest), int(size) if size else None)
                 for path, digest, size in filter(None, csv.reader(record))
-                if path != f"{folder.name}/METADATA"  # some vendors edit it after writing RECORD
+                # Some vendors edit METADATA after writing RECORD, and no RECORD can know its own size.
+                if path not in (f"{folder.name}/METADATA", f"{folder.name}/RECORD")
             ]
     except (OSError, ValueError, csv.Error):
         return [OwnedFile(f"{base}/{folder.name}/RECORD", "", -1)]  # no file has that size, so it shows as damaged

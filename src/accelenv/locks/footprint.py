@@ -14,6 +14,7 @@ import requests
 from accelenv.sources.network import Network
 
 _BLOCK = 4096
+_LARGEST_WHOLE = 20_000_000  # to download, from a server that sends no ranges
 _TAIL = 1 << 17  # holds the whole listing of most wheels
 
 
@@ -60,7 +61,11 @@ class WheelMeter:
         if url.startswith("file:"):
             return open(url2pathname(url.removeprefix("file:")), "rb")
 
+        whole: list[bytes] = []
+
         def fetch(start: int, end: int) -> tuple[bytes, int]:
+            if whole:
+                return whole[0][start:end], len(whole[0])
             with self._session.get(
                 url,
                 headers={"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"},
@@ -70,7 +75,10 @@ class WheelMeter:
                 stream=True,
             ) as response:
                 if response.status_code == 200:
-                    raise _NoRanges(int(response.headers["Content-Length"]))
+                    if (size := int(response.headers["Content-Length"])) > _LARGEST_WHOLE:
+                        raise _NoRanges(size)
+                    whole.append(response.content)
+                    return fetch(start, end)
                 total = int(response.headers["Content-Range"].rpartition("/")[2])
                 return response.content, total
 

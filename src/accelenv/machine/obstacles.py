@@ -22,7 +22,7 @@ _VALIDATED_INTEL_GPUS = (
 _FIRST_VOLTA = 0x1D81  # NVIDIA's PCI ids rise with its generations
 VENDORS = {NVIDIA: "NVIDIA", INTEL: "Intel", AMD: "AMD"}
 _BEFORE_VOLTA = (
-    "torch 2.14 or older from PyTorch's cu126 index still runs on Maxwell and Pascal, and the cpu target works."
+    "The cpu target works. So does torch's cu126 build, on Maxwell and Pascal: docs/projects.md has a recipe."
 )
 
 
