@@ -92,7 +92,7 @@ def test_resnet_resumes_where_it_was_stopped(open_example):
     (folder / "checkpoint.pt").unlink()
     with start(*command) as process:
         first = process.stdout.readline()
-        process.send_signal(signal.SIGUSR1)
+        process.send_signal(signal.SIGTERM)
         first += process.stdout.read()
     assert "accuracy" not in first
     steps = partial(re.findall, r"epoch \d+ step .*")
