@@ -38,7 +38,12 @@ with tempfile.TemporaryDirectory() as scratch:
     training, validation = (part.map(lambda text, label: (vectorize(text), label)) for part in (training, validation))
 
     model = keras.Sequential(
-        [layers.Embedding(10_000, 16, mask_zero=True), layers.GlobalAveragePooling1D(), layers.Dropout(0.2), layers.Dense(len(classes))]
+        [
+            layers.Embedding(10_000, 16, mask_zero=True),
+            layers.GlobalAveragePooling1D(),
+            layers.Dropout(0.2),
+            layers.Dense(len(classes)),
+        ]
     )
     model.compile(
         keras.optimizers.Adam(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True), metrics=["accuracy"]

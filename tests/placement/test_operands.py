@@ -215,6 +215,7 @@ MPS_REFUSALS = [
     ("c(3).type(g(3).type())", ValueError, "invalid type: 'torch.mps.FloatTensor'"),
     ("F.adaptive_max_pool3d(g(1, 2, 2, 2), 1)", NotImplementedError, "not currently implemented for the MPS device"),
     ("c(3).cuda()", AssertionError, "not compiled with CUDA"),
+    ("torch.cuda.synchronize()", AssertionError, "not compiled with CUDA"),
 ]
 
 

@@ -196,6 +196,15 @@ def test_torchscript():
         scripted(c(3))
 
 
+@pytest.mark.only("cuda")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs FBGEMM")
+def test_quantized_model_stays_on_the_cpu():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(2, 2)))
+    with pytest.raises(NotImplementedError, match="quantized::linear_dynamic' with arguments from the 'CUDA'"):
+        model.to(KIND)(g(1, 2))
+
+
 def test_export():
     class Masked(nn.Linear):
         def forward(self, x):

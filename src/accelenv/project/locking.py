@@ -90,7 +90,10 @@ def _lock_variant(variant: Variant, choice: Choice, upgrade: Upgrade, tools: _To
     if choice.wheels or choice.conda:
         variant.spec_path.write_text(bases.extended(specs.load(base.variant), choice))
         spec = specs.load(variant)
-        if earlier and not freshness.problems(earlier, spec) and not upgrade.covers(*_names(earlier)):
+        is_settled = earlier and not (
+            freshness.problems(earlier, spec) or any(w.unverified for w in earlier.pip.wheels)
+        )
+        if earlier and is_settled and not upgrade.covers(*_names(earlier)):
             lock = earlier
         else:
             with progress.step(f"locking {variant}"):

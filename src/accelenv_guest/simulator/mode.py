@@ -61,7 +61,7 @@ class _Handlers(dict[Any, Handler]):
         elif name in _UNCHECKED:
             handler = unchecked
         elif isinstance(func, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
-            handler = compute
+            handler = _BY_NAME.get((getattr(func, "_qualified_op_name", ""), False), compute)
         elif isinstance(func, types.FunctionType):
             handler = _BY_NAME.get((name, True), _enter_python)
         else:

@@ -34,10 +34,10 @@ def resolve(device: Any) -> tuple[Place, Any]:
     return on_device(device.index), CPU
 
 
-def refuse_absent(kind: str) -> None:
+def refuse_absent(kind: str, repairable: bool = True) -> None:
     fix = f"This machine has {KIND}, not {kind}. Ask `torch.accelerator.current_accelerator()` for the device."
     error, problem = _ABSENT[kind]
-    refuse("wrong-device-type", error(problem), fix=fix)
+    refuse("wrong-device-type", error(problem), fix=fix, repairable=repairable)
 
 
 def index_of(device: Any = None) -> int:

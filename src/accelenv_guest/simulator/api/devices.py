@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import uuid
 from types import SimpleNamespace
 from typing import Any
@@ -83,6 +84,7 @@ def _properties(device: Any = None) -> Any:
 def install() -> None:
     for other in {"cuda", "xpu", "mps"} - {KIND}:  # a real one of another kind stays out of it
         replace(getattr(torch, other), is_available=returning(False), device_count=returning(0))
+        replace(getattr(torch, other), _lazy_init=functools.partial(places.refuse_absent, other, repairable=False))
     replace(torch.backends.mps, is_available=returning(KIND == "mps"), is_built=returning(KIND == "mps"))
     replace(torch.backends.cuda, is_built=returning(KIND == "cuda"))
     replace(
