@@ -17,9 +17,10 @@ dpkg-query --show --showformat '${Package}\n' | sort >/build/packages
 cp "$steps/mirrors.sh" "$steps/tools.sh" /context/images/kit.lock /build/
 sh /build/tools.sh
 # shellcheck source=images/steps/mirrors.sh
+. "$steps/mirrors.sh"
 if [ -d /context/project ]; then
   cp -r /context/project/. /context/envs/
-  if grep -rqs '@ git+' /context/project; then (. "$steps/mirrors.sh" && apt_install git); fi
+  if grep -rqs '@ git+' /context/project; then apt_install git; fi
 fi
 cp -r /context/src /context/envs /build/
 cp /context/images/left-out.txt /build/images/
@@ -30,7 +31,5 @@ cp -r /context/src /context/envs /opt/accelenv/
 cp -r /context/tests/conformance /opt/accelenv/tests/
 cp /context/LICENSE /context/images/left-out.txt /opt/accelenv/images/
 sh "$steps/kit.sh" "$1"
-# shellcheck source=images/steps/mirrors.sh
-. "$steps/mirrors.sh"
 apt_clean
 rm -rf /build /opt/installer
