@@ -18,16 +18,16 @@ cp "$steps/mirrors.sh" "$steps/tools.sh" /context/images/kit.lock /build/
 sh /build/tools.sh
 # shellcheck source=images/steps/mirrors.sh
 . "$steps/mirrors.sh"
+cp -r /context/src /context/envs /build/
 if [ -d /context/project ]; then
-  cp -r /context/project/. /context/envs/
+  cp -r /context/project/. /build/envs/
   if grep -rqs '@ git+' /context/project; then apt_install git; fi
 fi
-cp -r /context/src /context/envs /build/
 cp /context/images/left-out.txt /build/images/
 sh "$steps/environment.sh" "$1"
 dpkg-query --show --showformat '${Package}\n' | sort | comm -13 /build/packages - | xargs -r dpkg --purge >/dev/null
 
-cp -r /context/src /context/envs /opt/accelenv/
+cp -r /context/src /build/envs /opt/accelenv/
 cp -r /context/tests/conformance /opt/accelenv/tests/
 cp /context/LICENSE /context/images/left-out.txt /opt/accelenv/images/
 sh "$steps/kit.sh" "$1"
