@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from accelenv import progress, resources
+from accelenv.bench.analysis import Row
 from accelenv.errors import CheckFailed
 from accelenv.home import Home
 from accelenv.install.store import Environment
@@ -19,8 +20,6 @@ from accelenv.launch import plan
 from accelenv.launch.device import Device
 from accelenv.machine import fit, obstacles
 from accelenv.tools.process import usable_cores
-
-Row = dict[str, Any]
 
 
 def groups(request: plan.Request, models: Sequence[str]) -> list[dict[str, Any]]:
@@ -31,7 +30,7 @@ def groups(request: plan.Request, models: Sequence[str]) -> list[dict[str, Any]]
         return {"probe": "torch_steps.measure", "variables": {}, "options": {"device": device, "threads": threads}}
 
     if request.device_kind != "cpu" and not fit.device_obstacle(target, gpus):
-        counts = {"cuda": len(fit.visible_cuda_devices(gpus)), "xpu": len(obstacles.validated_intel_gpus(gpus))}
+        counts = {"cuda": len(obstacles.visible_cuda_devices(gpus)), "xpu": len(obstacles.validated_intel_gpus(gpus))}
         count = 1 if request.device and request.device.number is not None else counts.get(target.device) or 1
         devices = ["cpu", *(f"{target.device}:{number}" for number in range(count))]
         return [{"name": "devices", "models": models, "sides": {device: in_torch(device) for device in devices}}]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from accelenv import __version__, messages, resources
+from accelenv import __version__, messages
 from accelenv.cli.common import CommandWithTail, json_option, print_json, target_argument
 from accelenv.errors import BadInput
 
@@ -46,7 +46,7 @@ def bench(
     from accelenv.bench import analysis, comparing, own_program, report
     from accelenv.bench.plot import as_svg
     from accelenv.home import Home
-    from accelenv.install.store import Environment
+    from accelenv.install.readying import ready
     from accelenv.jobs.units import seconds
     from accelenv.launch import plan
     from accelenv.launch.run import request_for
@@ -65,11 +65,7 @@ def bench(
     request, home = request_for(["bench"], target, device, None), Home.from_settings()
     lock = lock_for_this_machine(request.target)
     plan.validate(request, os.environ)
-    environment = Environment.of(lock, home)
-    if not resources.IMAGE_TARGET:
-        from accelenv.install import installer
-
-        installer.install(lock, home).note_use()
+    environment = ready(lock, home)
     head = {"format": report.FORMAT, "accelenv": __version__, "target": request.target.name, "evidence": "hardware"}
     if tail:
         variables = plan.variables(request, environment, home, os.environ)

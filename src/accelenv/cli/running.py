@@ -12,6 +12,7 @@ from accelenv import messages, resources
 from accelenv.cli.common import CommandWithPytestTail, CommandWithTail, engine_option, target_argument
 from accelenv.errors import BadInput, MachineCannot
 from accelenv.home import Home
+from accelenv.install.readying import ready
 from accelenv.install.store import Environment
 from accelenv.launch import plan
 from accelenv.launch import run as launching
@@ -183,11 +184,8 @@ def _test_natively(
     from accelenv.conformance import report, runner
 
     lock = lock_for_this_machine(_packages_to_simulate(target, home) if simulate else target)
-    environment = Environment.of(lock, home)
+    environment = ready(lock, home)
     if not resources.IMAGE_TARGET:
-        from accelenv.install import installer
-
-        installer.install(lock, home).note_use()
         messages.say(f"testing the native {lock.variant.target.name} environment")
     simulated = target if simulate else None
     result = runner.run_suite(lock, environment, home, facts, static=static, simulated=simulated, pytest_arguments=tail)

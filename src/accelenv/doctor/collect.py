@@ -26,13 +26,14 @@ _SECONDS_FOR_THE_DRIVER = 30
 
 def facts(python: str | None, target: str | None, deep_timeout: float | None) -> Facts:
     if target or (resources.IMAGE_TARGET and not python):
-        python, environ = _of_target(target or "auto")
+        python, environ, devices = _of_target(target or "auto")
     else:
         active = shutil.which("python") or shutil.which("python3") or sys.executable
         python, environ = named_python(python or active), dict(os.environ)
+        devices = _gpus_in_time(environ)
     found = Facts(
         this_system(),
-        _gpus_in_time(environ),
+        devices,
         host(Path("/"), environ),
         {name: environ[name] for name in _VARIABLES.split() if name in environ},
         collect_environment.environment(python, environ),
@@ -44,7 +45,7 @@ def facts(python: str | None, target: str | None, deep_timeout: float | None) ->
     return found._replace(trials=trials.run(found.environment, environ, deep_timeout))
 
 
-def _of_target(name: str) -> tuple[str, dict[str, str]]:
+def _of_target(name: str) -> tuple[str, dict[str, str], gpus.Gpus]:
     from accelenv.home import Home
     from accelenv.install.store import Environment
     from accelenv.launch import plan
@@ -55,7 +56,7 @@ def _of_target(name: str) -> tuple[str, dict[str, str]]:
     if environment.receipt() is None:
         raise MachineCannot(f"The {target.name} target isn't installed.", f"Run `accelenv install {target.name}`.")
     request = plan.Request(target, gpus=_gpus_in_time(os.environ))
-    return str(environment.python), plan.variables(request, environment, home, os.environ)
+    return str(environment.python), plan.variables(request, environment, home, os.environ), request.gpus
 
 
 def _gpus_in_time(environ: Mapping[str, str]) -> gpus.Gpus:

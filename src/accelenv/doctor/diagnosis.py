@@ -13,6 +13,7 @@ from accelenv.doctor.finding import Finding
 from accelenv.errors import MachineCannot
 from accelenv.machine import fit
 from accelenv.machine.gpus import AMD
+from accelenv.machine.obstacles import Obstacle
 from accelenv.platforms import PLATFORMS, version_numbers
 from accelenv.targets import BACKENDS
 
@@ -51,12 +52,12 @@ def diagnose(facts: Facts) -> Diagnosis:
         findings += _better_backend(facts, verdicts)
     for name, trial in facts.trials.items():
         if name in verdicts:
-            findings += _of_trial(verdicts[name], trial, findings)
+            findings += _of_trial(verdicts[name], trial)
             verdicts[name] = _observed(verdicts[name], trial)
     return Diagnosis(facts, list(verdicts.values()), _one_for_each_cause(findings), target, about_target)
 
 
-def _target(facts: Facts) -> tuple[str | None, fit.Obstacle | None, str]:
+def _target(facts: Facts) -> tuple[str | None, Obstacle | None, str]:
     try:
         target, obstacle = fit.best_target(
             targets.all_targets(resources.shipped_envs()).values(), facts.system, facts.gpus
@@ -122,7 +123,7 @@ def _observed(expected: Verdict, trial: Trial) -> Verdict:
     return expected._replace(device=device, why=why, evidence="hardware")
 
 
-def _of_trial(expected: Verdict, trial: Trial, findings: list[Finding]) -> list[Finding]:
+def _of_trial(expected: Verdict, trial: Trial) -> list[Finding]:
     """Nothing, if the other findings foresaw it."""
     name = expected.framework
     if (trial.device or FAILS) == expected.device or trial.device not in ("", "cpu"):

@@ -12,6 +12,7 @@ from accelenv.images.engine import Engine
 from accelenv.launch import device as devices
 from accelenv.launch.plan import Request
 from accelenv.machine import fit
+from accelenv.machine.obstacles import visible_cuda_devices
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def flags(request: Request, engine: Engine, host: Host) -> list[str]:
         return []
     chosen = devices.variables(request.device, request.target, request.gpus, os.environ) if request.device else {}
     if request.device_kind == "cuda":
-        granted = fit.visible_cuda_devices(request.gpus) if request.gpus.cuda_visible_devices else ["all"]
+        granted = visible_cuda_devices(request.gpus) if request.gpus.cuda_visible_devices else ["all"]
         return _nvidia([chosen["CUDA_VISIBLE_DEVICES"]] if "CUDA_VISIBLE_DEVICES" in chosen else granted, engine, host)
     mask = chosen.get("ZE_AFFINITY_MASK") or os.environ.get("ZE_AFFINITY_MASK")
     return _intel(request.gpus.wsl, engine, host) + ([f"--env=ZE_AFFINITY_MASK={mask}"] if mask else [])

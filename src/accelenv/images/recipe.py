@@ -56,7 +56,7 @@ class Recipe:
     def dockerfile(self) -> str:
         return f"images/{self.target.name}/Dockerfile"
 
-    @property
+    @cached_property
     def project(self) -> Project | None:
         folder = self.target.folder.parent
         return location.at(folder.parent) if folder.name == location.LOCKS else None

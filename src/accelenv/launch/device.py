@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelenv.errors import BadInput, MachineCannot
-from accelenv.machine.fit import visible_cuda_devices
 from accelenv.machine.gpus import Gpus
+from accelenv.machine.obstacles import visible_cuda_devices
 from accelenv.targets import Target
 
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 from accelenv import messages, resources
 from accelenv.errors import BadInput
 from accelenv.home import Home
-from accelenv.install.store import Environment
+from accelenv.install.readying import ready
 from accelenv.launch import execute, plan
 from accelenv.launch.device import Device
 from accelenv.machine import gpus
@@ -33,12 +33,7 @@ def run(command: list[str], target: str = "auto", device: str | None = None, bac
     lock = lock_for_this_machine(request.target)
     plan.validate(request, os.environ)
     home = Home.from_settings()
-    environment = Environment.of(lock, home)
+    environment = ready(lock, home, trust_receipt=True)
     if not resources.IMAGE_TARGET:
-        if environment.receipt() is None:
-            from accelenv.install import installer
-
-            installer.install(lock, home)
-        environment.note_use()
         messages.say(f"running in the native {request.target.name} environment")
     execute.become(command, plan.variables(request, environment, home, os.environ))

@@ -6,11 +6,9 @@ from collections.abc import Iterable
 
 from accelenv.errors import MachineCannot
 from accelenv.machine.gpus import Gpus
-from accelenv.machine.obstacles import Obstacle, cuda_obstacle, validated_intel_gpus, visible_cuda_devices, xpu_obstacle
+from accelenv.machine.obstacles import Obstacle, cuda_obstacle, validated_intel_gpus, xpu_obstacle
 from accelenv.machine.system import System
 from accelenv.targets import Target
-
-__all__ = ["Obstacle", "best_target", "device_obstacle", "visible_cuda_devices"]
 
 
 def device_obstacle(target: Target, gpus: Gpus) -> Obstacle | None:

@@ -49,6 +49,7 @@ def _with_torch(python: str, variables: dict[str, str]) -> Interpreter | None:
 
 
 def _of_target(name: str | None, environ: dict[str, str]) -> Interpreter:
+    from accelenv.install.readying import ready
     from accelenv.install.store import Environment
     from accelenv.launch import plan
     from accelenv.machine.choice import choose_target, lock_for_this_machine
@@ -60,14 +61,9 @@ def _of_target(name: str | None, environ: dict[str, str]) -> Interpreter:
     )
     lock = lock_for_this_machine(choose_target(name or default))
     home = Home.from_settings()
-    environment = Environment.of(lock, home)
-    if not resources.IMAGE_TARGET:
-        if environment.receipt() is None:
-            from accelenv.install import installer
-
-            if not (name or resources.governing_project()):
-                messages.say(f"this Python has no torch, so the {lock.variant.target.name} target is installed")
-            installer.install(lock, home)
-        environment.note_use()
+    was_asked_for = name or resources.IMAGE_TARGET or resources.governing_project()
+    if not was_asked_for and Environment.of(lock, home).receipt() is None:
+        messages.say(f"this Python has no torch, so the {lock.variant.target.name} target is installed")
+    environment = ready(lock, home, trust_receipt=True)
     variables = plan.variables(plan.Request(lock.variant.target), environment, home, environ)
     return Interpreter(str(environment.python), variables, lock.headline_versions["torch"])

@@ -11,18 +11,19 @@ from accelenv.errors import MachineCannot
 from accelenv.install.store import Environment
 from accelenv.machine import fit
 from accelenv.machine.gpus import Gpus, Job, grant_in, job_of
+from accelenv.machine.obstacles import Obstacle, visible_cuda_devices
 from accelenv.targets import Target
 
 _SECONDS_TO_COMPUTE = 600  # importing torch from a busy shared disk can take minutes
 
 
-def obstacle(target: Target, gpus: Gpus, count: int, environ: Mapping[str, str]) -> fit.Obstacle | None:
+def obstacle(target: Target, gpus: Gpus, count: int, environ: Mapping[str, str]) -> Obstacle | None:
     """The doctor's finding, or too few GPUs."""
     if found := fit.device_obstacle(target, gpus._replace(job=job_of(environ) or Job("Kubernetes", grant_in(environ)))):
         return found
-    visible = len(fit.visible_cuda_devices(gpus)) if target.cuda else count
+    visible = len(visible_cuda_devices(gpus)) if target.cuda else count
     problem = f"it asked for {count} GPUs on this node, and was granted {visible}"
-    return fit.Obstacle(problem, "Check --gpu-resource.") if visible < count else None
+    return Obstacle(problem, "Check --gpu-resource.") if visible < count else None
 
 
 def require_usable(target: Target, gpus: Gpus, count: int, environ: Mapping[str, str]) -> None:
