@@ -1,10 +1,12 @@
-"""Calls with a value out of range. Run as a script, it prints what each raised, and what worked after it, as JSON.
+"""Calls with a value out of range. `out_of_range.py FILE` saves what each raised, and what worked after it, as JSON.
 
-A device-side assert leaves the GPU unusable, so each call gets a process of its own.
+A device-side assert leaves the GPU unusable, so each call gets a process of its own. Its kernel may print on stdout.
 """
 
 import json
 import multiprocessing
+import sys
+from pathlib import Path
 
 import torch
 
@@ -79,4 +81,5 @@ def outcome(expression):
 if __name__ == "__main__":
     expressions = [*ASSERTED, *REFUSED_BY_THE_HOST]
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        print(json.dumps(dict(zip(expressions, pool.map(outcome, expressions, chunksize=1), strict=True))))
+        outcomes = pool.map(outcome, expressions, chunksize=1)
+    Path(sys.argv[1]).write_text(json.dumps(dict(zip(expressions, outcomes, strict=True))))

@@ -47,6 +47,13 @@ def test_only_ampere_and_later_have_bfloat16_without_emulation():
         assert torch.cuda.is_tf32_supported() is AMPERE
 
 
+@pytest.mark.skipif(CAPABILITY != (9, 0) or TORCH < (2, 10), reason="needs Hopper and a newer torch")
+def test_what_a_block_may_use():
+    card = torch.cuda.get_device_properties(0)
+    assert (card.max_threads_per_block, card.max_threads_per_multi_processor) == (1024, 2048)
+    assert (card.shared_memory_per_block_optin, card.shared_memory_per_multiprocessor) == (227 << 10, 228 << 10)
+
+
 def test_bfloat16_autocast_trains_on_every_card():
     layer = torch.nn.Linear(3, 3).cuda()
     with torch.autocast("cuda", torch.bfloat16):
@@ -124,15 +131,15 @@ def test_the_cpu_has_its_own_flash_attention():
         assert F.scaled_dot_product_attention(query, query, query).is_cpu
 
 
-def test_asking_about_a_kernel():
+def test_asking_about_a_kernel(capfd):
     def params(query):
         return torch.backends.cuda.SDPAParams(query, query, query, None, 0.0, False, *[False] * (TORCH >= (2, 5)))
 
     assert torch.backends.cuda.can_use_flash_attention(params(heads())) is AMPERE
     assert torch.backends.cuda.can_use_efficient_attention(params(heads()))
     assert not torch.backends.cuda.can_use_efficient_attention(params(heads().cpu()))
-    with pytest.warns(UserWarning, match="dtype|architectures"):
-        assert not torch.backends.cuda.can_use_flash_attention(params(heads(dtype=torch.float32)), True)
+    assert not torch.backends.cuda.can_use_flash_attention(params(heads(dtype=torch.float32)), True)
+    assert ("dtype" if AMPERE else "architectures") in capfd.readouterr().err
 
 
 def test_every_card_casts_to_fp8():

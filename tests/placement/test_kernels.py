@@ -23,9 +23,10 @@ def on_the_cpu(expression):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    script = Path(__file__).with_name("out_of_range.py")
-    return json.loads(subprocess.run([sys.executable, script], check=True, stdout=subprocess.PIPE).stdout)
+def outcomes(tmp_path_factory):
+    file = tmp_path_factory.mktemp("out-of-range") / "outcomes.json"
+    subprocess.run([sys.executable, Path(__file__).with_name("out_of_range.py"), file], check=True)
+    return json.loads(file.read_text())
 
 
 @cuda
@@ -61,7 +62,19 @@ LIMITS = [
     ("torch.linalg.lstsq(g(3, 2), g(3, 1), driver='gelsd')", "other than `gels` is not supported"),
     ("torch.histc(g(3).half())", "HalfTensor is not supported"),
     ("torch.igamma(g(3).half(), g(3).half())", "not implemented for 'Half'"),
+    ("torch.igamma(g(3).half(), g())", "not implemented for 'Half'"),
+    ("(g(3) > 0).scatter_reduce(0, ids(), g(3) > 0, 'amax')", "not implemented for 'Bool'"),
 ]
+# The CPU refuses these too, or does in some release.
+SHARED_LIMITS = """
+F.max_pool1d(ids()[None], 2)
+F.max_pool1d(ids()[None], 2, return_indices=True)
+torch.histc(g(3) > 0)
+torch.special.ndtri(g(3).half())
+torch.special.log_ndtr(g(3).bfloat16())
+torch.special.bessel_j0(g(3).half())
+torch.special.chebyshev_polynomial_t(g(3).half(), 2)
+"""
 WITHIN_LIMITS = """
 torch.fft.rfft(g(3, 16).half())
 torch.fft.rfft(g(50).half(), n=64)
@@ -74,6 +87,11 @@ nn.GRU(2, 3, 2).to(D)(g(1, 4, 2), g(4, 2, 3).transpose(0, 1).contiguous())
 m = nn.LSTM(2, 3, 2, batch_first=True).to(D); m(g(4, 5, 2), m(g(4, 5, 2))[1])
 torch.linalg.lstsq(g(3, 2), g(3, 1), driver='gels').solution
 torch.igamma(g(3).half(), g(3))
+abs(g(3) > 0)
+(g(3, 3) > 0).trace()
+(g(3) > 0).scatter_reduce(0, ids(), g(3) > 0, 'sum')
+torch.special.i0e(g(3).half())
+torch.sparse.mm(g(3, 3).to_sparse_csr(), g(3, 3))
 """
 
 
@@ -82,6 +100,23 @@ torch.igamma(g(3).half(), g(3))
 def test_limit(expression, phrase):
     with pytest.raises(RuntimeError, match=phrase):
         evaluate(expression)
+
+
+@cuda
+@pytest.mark.parametrize("expression", SHARED_LIMITS.strip().splitlines())
+def test_missing_dtype(expression):
+    with pytest.raises(RuntimeError, match="not implemented for"):
+        evaluate(expression)
+
+
+@cuda
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(TORCH > (2, 11), reason="not known for later releases")
+def test_kernels_missing_to_2_11():
+    with pytest.raises(RuntimeError, match="not implemented for 'Half'"):
+        g(3).half().angle()
+    with pytest.raises(NotImplementedError, match="'SparseCsrCUDA' backend"):
+        torch.sparse.mm(g(3, 3).to_sparse_csr(), g(3, 3), "amax")
 
 
 @cuda

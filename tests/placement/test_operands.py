@@ -46,6 +46,12 @@ torch.where(g(3) > 0.5, c(), c())
 torch.where(g(3) > 0.5, 1.0, 0.0)
 g(3).masked_fill(g(3) > 0.5, c())
 g(3).fill_(c())
+g(3).index_fill(0, ids(), c())
+g(3).lerp(g(3), c())
+torch.logical_and(g(3), c())
+F.binary_cross_entropy(g(), g(), weight=c())
+g(2, 3).select_scatter(c(3), 0, 0)
+g(4).slice_scatter(c(2), end=2)
 g(6).view_as(c(2, 3))
 g(1).expand_as(c(3))
 g(2, 3).t().reshape_as(c(6))
@@ -96,6 +102,7 @@ torch.func.functionalize(lambda x: x.clone().add_(1))(g(3))
 ON_THE_CPU = """
 c(3).copy_(g(3))
 c(3).fill_(g())
+c(2, 3).select_scatter(g(3), 0, 0)
 x = c(3); x[0] = g(); x
 x = c(3); x[g(3) > 0.5] = 0; x
 c(3)[ids()[1]]
@@ -145,6 +152,7 @@ x = g(3); x[ids()] = c(3); x
 x = g(3); x[1:] += c(2); x
 c(3)[ids()]
 c(3)[g(3) > 0.5]
+torch.inner(g(3), c())
 torch.equal(g(3), c(3))
 torch.allclose(g(3), c(3))
 torch.meshgrid(g(2), c(2), indexing="ij")
@@ -199,6 +207,14 @@ CUDA_REFUSALS = [
     ("ids() @ ids()", RuntimeError, "not implemented for 'Long'"),
     ("ids()[None] @ ids()[:, None]", RuntimeError, "\"addmm_cuda\" not implemented for 'Long'"),
     ("torch.bmm(ids().view(1, 1, 3), ids().view(1, 3, 1))", RuntimeError, '"baddbmm_cuda" not implemented'),
+    ("F.mse_loss(g(), c())", RuntimeError, "same device"),
+    ("F.binary_cross_entropy(g(), c())", RuntimeError, "same device"),
+    ("F.smooth_l1_loss(g(), c())", RuntimeError, "same device|expected a CUDA device"),
+    ("torch.lerp(c(), g(3), 0.5)", RuntimeError, "same device|expected a CUDA device"),
+    ("torch.logical_or(c(), g(3))", RuntimeError, "same device"),
+    ("g(3).addcdiv_(g(3), c())", RuntimeError, "same device"),
+    ("g(3).addcmul(c(), g(3))", RuntimeError, "same device|CPU Scalar support for tensor1"),
+    ("g(3).index_fill(0, torch.tensor(0), 1)", RuntimeError, "same device"),
     ("torch.histogram(g(3), 2)", NotImplementedError, "'CUDA' backend"),
     ("c(1).to(f'cuda:{torch.cuda.device_count()}')", RuntimeError, "invalid device ordinal"),
     ("c(1).to('mps')", RuntimeError, "not linked with support for mps"),

@@ -16,6 +16,7 @@ _PARTS = (
     "rules.fused_attention",
     "rules.float8",
     "rules.card_features",
+    "rules.precisions",
     "rules.autocast",
     "rules.loading",
     "rules.operators",

@@ -69,7 +69,9 @@ def _properties(device: Any = None) -> Any:
             regs_per_multiprocessor=65536,
             gcnArchName="simulated",
             shared_memory_per_block=48 << 10,
+            shared_memory_per_block_optin=163 << 10,
             shared_memory_per_multiprocessor=164 << 10,
+            max_threads_per_block=1024,
             is_integrated=0,
             is_multi_gpu_board=0,
             pci_bus_id=index,
@@ -99,6 +101,8 @@ def _properties(device: Any = None) -> Any:
 
 def _properties_of(card: NamedCard) -> dict[str, Any]:
     threads, shared_memory = _MULTIPROCESSORS[max(each for each in _MULTIPROCESSORS if each <= card.capability)]
+    # A block may ask for more than 48 KiB from Volta on. From Ampere on, CUDA keeps 1 KiB for itself.
+    for_one_block = 48 if card.capability < (7, 0) else shared_memory - (card.capability >= (8, 0))
     return {
         "name": card.name,
         "gcnArchName": card.name,
@@ -107,6 +111,7 @@ def _properties_of(card: NamedCard) -> dict[str, Any]:
         "multi_processor_count": card.multiprocessors,
         "L2_cache_size": card.l2_cache,
         "max_threads_per_multi_processor": threads,
+        "shared_memory_per_block_optin": for_one_block << 10,
         "shared_memory_per_multiprocessor": shared_memory << 10,
     }
 

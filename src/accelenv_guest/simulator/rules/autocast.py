@@ -33,7 +33,8 @@ _FLOAT32 = """acos arccos asin arcsin cosh erfinv special_erfinv exp expm1 log l
     _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa
     upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa"""
 _FLOAT32_UNLESS_TOLD = """prod softmax log_softmax special_softmax special_log_softmax cumprod cumsum sum norm
-    linalg_norm linalg_vector_norm linalg_matrix_norm"""
+    linalg_norm linalg_vector_norm linalg_matrix_norm trace trapezoid trapz cumulative_trapezoid mvlgamma"""
+_END_IN_A_PRODUCT = "cov corrcoef linalg_pinv pinverse"
 _WIDEST = "addcdiv addcmul atan2 arctan2 bilinear cross dot vdot grid_sampler index_put tensordot inner scatter_add"
 
 Policy = Callable[[Arguments, Keywords], Any]  # gives the dtype to cast to, or None
@@ -118,6 +119,23 @@ def _casting(policy: Policy, copies: bool = True) -> Callable[[Handler], Handler
     return wrap
 
 
+def _with_result_lowered(handler: Handler) -> Handler:
+    """For composites that work in their input's dtype until a last matrix product, which autocast lowers."""
+
+    def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+        result = handler(func, args, kwargs)
+        if torch.is_autocast_enabled(KIND) and kwargs.get("out") is None:
+            return _cast(result, _lower(args, kwargs))
+        return result
+
+    return handle
+
+
+def _lower_if_multiplied(args: Arguments, kwargs: Keywords) -> Any:
+    power = args[1] if len(args) > 1 else kwargs.get("n", 0)
+    return _lower(args, kwargs) if power > 1 else None
+
+
 def install() -> None:
     wrap_handlers(_LOWER, _casting(_lower))
     wrap_handlers(_FLOAT32, _casting(lambda args, kwargs: torch.float32))
@@ -125,6 +143,9 @@ def install() -> None:
     wrap_handlers("cross_entropy_loss", _casting(lambda args, kwargs: torch.float32, copies=False))
     wrap_handlers(_WIDEST, _casting(_widest))
     wrap_handlers(_THROUGH_CUDNN, _casting(lambda args, kwargs: torch.float16) if KIND == "cuda" else _casting(_widest))
+    if KIND == "cuda":
+        wrap_handlers(_END_IN_A_PRODUCT, _with_result_lowered)
+        wrap_handlers("matrix_power linalg_matrix_power", _casting(_lower_if_multiplied))
     if KIND != "mps":
         wrap_handlers("binary_cross_entropy", _casting(_banned))
 

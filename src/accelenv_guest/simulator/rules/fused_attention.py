@@ -6,7 +6,7 @@ or changed in a release of torch that isn't known, the call is allowed.
 
 from __future__ import annotations
 
-import warnings
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -144,7 +144,7 @@ class _FusedKernel(NamedTuple):
             elif len({each.dtype for each in call.inputs}) > 1:
                 obstacle = "Expected query, key and value to all be of the same dtype."
         if obstacle and debug:
-            warnings.warn(obstacle, stacklevel=3)
+            print(f"Warning: {obstacle}", file=sys.stderr)  # torch prints it from C++, past Python's warnings
         return obstacle is None
 
 

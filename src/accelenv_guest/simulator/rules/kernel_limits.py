@@ -1,7 +1,7 @@
 """Sizes, dtypes and layouts that a CPU kernel takes and its CUDA counterpart doesn't.
 
 Sources are in aten/src/ATen/native. A limit without `until` is in both torch 2.6 and 2.16. One with it ends at the
-newest release in which it was seen, in the source or in the dtypes of torch's own operator tests.
+newest release in which it was seen, in the source, on a GPU, or in the dtypes of torch's own operator tests.
 """
 
 from __future__ import annotations
@@ -16,13 +16,16 @@ from accelenv_guest.simulator.calls import Arguments, Handler, Keywords
 from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.mode import wrap_handlers
+from accelenv_guest.simulator.rules import declarations
 from accelenv_guest.simulator.rules.declarations import TORCH_VERSION, Version
 from accelenv_guest.simulator.rules.determinism import cudnn_accepts
+from accelenv_guest.simulator.rules.layers import argument
 from accelenv_guest.simulator.rules.support import missing_dtype
 from accelenv_guest.simulator.tags import place_of, tensors_in
 
 Check = Callable[[Arguments, Keywords], None]
 _HALVES = (torch.float16, torch.bfloat16)
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _CAST = "CUDA doesn't have it for this dtype: cast with `.float()`."
 
 
@@ -33,7 +36,8 @@ def _inputs(args: Arguments, kwargs: Keywords) -> list[Any]:
 def _lacks(kernel: str, *dtypes: Any) -> Check:
     def check(args: Arguments, kwargs: Keywords) -> None:
         inputs = _inputs(args, kwargs)
-        if all(each.dtype == inputs[0].dtype and each.numel() for each in inputs) and inputs[0].dtype in dtypes:
+        promoted = torch.result_type(*inputs) if len(inputs) == 2 else inputs[0].dtype
+        if promoted == inputs[0].dtype and promoted in dtypes and all(each.numel() for each in inputs):
             refuse("missing-dtype", missing_dtype(kernel, inputs[0]), fix=_CAST)
 
     return check
@@ -45,6 +49,19 @@ def _refuses(dtype: Any, problem: str) -> Check:
             refuse("missing-dtype", RuntimeError(problem), fix=_CAST)
 
     return check
+
+
+def _scattered_dtypes(args: Arguments, kwargs: Keywords) -> None:
+    target, reduction = _inputs(args, kwargs)[0], argument(args, kwargs, 4, "reduce")
+    if reduction != "sum" and (target.dtype is torch.bool or target.is_complex()):
+        refuse("missing-dtype", missing_dtype("cuda_scatter_gather_base_kernel_func", target), fix=_CAST)
+
+
+def _sparse_reduction(args: Arguments, kwargs: Keywords) -> None:
+    declared = declarations.of(torch.ops.aten._sparse_mm_reduce_impl.default)
+    if argument(args, kwargs, 2, "reduce") and declared and not any("CUDA" in key for key in declared.kernels):
+        problem = "Could not run 'aten::_sparse_mm_reduce_impl' with arguments from the 'SparseCsrCUDA' backend."
+        refuse("missing-operator", NotImplementedError(problem), fix="Drop `reduce=`, or compute it on the CPU.")
 
 
 def _int8_product_sizes(args: Arguments, kwargs: Keywords) -> None:
@@ -90,10 +107,17 @@ _LIMITS = [
     Limit("_int_mm", "cuda/Blas.cpp", _int8_product_sizes),
     Limit("linalg_lstsq", "BatchLinearAlgebra.cpp", _least_squares_driver),
     Limit("histc", "cuda/SummaryOps.cu", _refuses(torch.float16, "HalfTensor is not supported")),
-    Limit("histc", "cuda/SummaryOps.cu", _lacks("histc", torch.bfloat16)),
+    Limit("histc", "cuda/SummaryOps.cu", _lacks("histc", torch.bfloat16, torch.bool, torch.complex64)),
+    Limit(
+        "max_pool1d max_pool1d_with_indices",
+        "cuda/DilatedMaxPool2d.cu",
+        _lacks("max_pool2d_with_indices_out_cuda_frame", *_INTEGERS),
+    ),
+    Limit("scatter_reduce scatter_reduce_", "cuda/ScatterGatherKernel.cu", _scattered_dtypes),
+    Limit("_sparse_mm", "native_functions.yaml", _sparse_reduction),
     Limit("igamma igamma_ special_gammainc", "cuda/IGammaKernel.cu", _lacks("igamma_cuda", *_HALVES)),
     Limit("igammac igammac_ special_gammaincc", "cuda/IGammaKernel.cu", _lacks("igammac_cuda", *_HALVES)),
-    Limit("angle", "cuda/UnaryComplexKernels.cu", _lacks("angle_cuda", *_HALVES), until=(2, 6)),
+    Limit("angle", "cuda/UnaryComplexKernels.cu", _lacks("angle_cuda", *_HALVES), until=(2, 11)),
     Limit("nextafter nextafter_", "cuda/StepKernel.cu", _lacks("nextafter_cuda", torch.float16), until=(2, 4)),
     Limit(
         "sort argsort msort",

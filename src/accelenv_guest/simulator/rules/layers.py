@@ -120,6 +120,7 @@ _OWN_CHECKS = {
     "meshgrid": "meshgrid expects all tensors to have the same device",
     "block_diag": "torch.block_diag: input tensors must all be on the same device. Input 0 is on device {} and "
     "another input is on device {}",
+    "inner": "Expected all tensors to be on the same device, but got {} and {} (while checking arguments for inner())",
     "cartesian_prod": "meshgrid expects all tensors to have the same device",
     "segment_reduce": "segment_reduce(): data and lengths must be on the same device",
     "quantile": "quantile() q tensor must be on the same device as the input tensor",
@@ -143,6 +144,14 @@ def _histogram(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     if not args or args[0].is_floating_point() or (place := place_of(args[0])) is CPU:
         return compute(func, args, kwargs)
     return mark(func(args[0].double(), *args[1:], **kwargs).to(args[0].dtype), place)
+
+
+@handles("abs", "absolute", "__abs__", "trace")
+def _takes_bool(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Unlike the CPU, CUDA has these for bool."""
+    if len(args) != 1 or kwargs or args[0].dtype is not torch.bool or (place := place_of(args[0])) is CPU:
+        return compute(func, args, kwargs)
+    return mark(func(args[0].long()) if func.__name__ == "trace" else args[0].clone(), place)
 
 
 @handles("apply_", "map_", "map2_")

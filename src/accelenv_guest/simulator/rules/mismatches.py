@@ -104,10 +104,25 @@ def _wrapper_check(operator: Any, operands: list[Operand]) -> Place:
     )
 
 
+# Operators whose CUDA kernels take a scalar on the CPU for only one argument, or for none. Seen on an H100.
+_CPU_SCALAR_ONLY_AS = {
+    "addcmul": "tensor2",
+    "binary_cross_entropy": "weight",
+    "index_fill": "value",
+    "lerp": "weight",
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), "other"),
+    **dict.fromkeys(("addcdiv", "mse_loss", "smooth_l1_loss")),
+}
+
+
+def _takes_cpu_scalar(operator: Any, argument: str) -> bool:
+    return KIND != "cuda" or _CPU_SCALAR_ONLY_AS.get(operator._opname.removesuffix("_"), argument) == argument
+
+
 def _elementwise(operator: Any, operands: list[Operand]) -> Place:
     """TensorIterator's rule: one input may be a scalar on the CPU."""
     device = _device_among(operands)
-    scalars = [each for each in operands if each.is_cpu_scalar]
+    scalars = [each for each in operands if each.is_cpu_scalar and _takes_cpu_scalar(operator, each.argument.name)]
     excused = scalars[:1] if torch.Tag.pointwise in operator.tags else scalars
     rest = [each for each in operands if not any(each is scalar for scalar in excused)]
     odd = next((each for each in rest if each.place is not device), None)
@@ -119,6 +134,7 @@ def _named(operands: list[Operand], name: str) -> Operand | None:
 
 
 @_rule_for("copy_", "copy", "fill_", "fill", "set_", "resize_as_", "is_set_to", "is_same_size", "_foreach_copy_")
+@_rule_for("select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter")
 def _follows_self(operator: Any, operands: list[Operand]) -> Place:
     return operands[0].place
 

@@ -96,9 +96,13 @@ def _check_cuda_kernel(name: str, args: Any) -> None:
             _refuse("missing-dtype", error, "CUDA has it for floating point only: cast with `.float()`.", first)
 
 
+def dtype_name(tensor: Any) -> str:
+    """The name that torch's C++ errors use, such as Half."""
+    return str(tensor.type().rpartition(".")[2].removesuffix("Tensor"))
+
+
 def missing_dtype(kernel: str, tensor: Any) -> Exception:
-    dtype = tensor.type().rpartition(".")[2].removesuffix("Tensor")
-    return _missing_dtype_error()(f"\"{kernel}\" not implemented for '{dtype}'")
+    return _missing_dtype_error()(f"\"{kernel}\" not implemented for '{dtype_name(tensor)}'")
 
 
 @functools.cache

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from accelenv_guest.simulator.machine import CPU
+from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.tags import tensors_in
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 _GAP = re.compile(
     r"not implemented for '(Half|BFloat16|ComplexHalf)'|could not create a primitive|Unsupported dtype (Complex)?Half"
     r"|MKL FFT doesn't support tensors of type|mixed dtype \(CPU\)|DNNL does not support"
+    r"|sparse_sampled_addmm: Expected self to be a floating-point or complex tensor, but got (Half|BFloat16)"
 )
 # Builds without MKL, as on a Mac or Arm, use PocketFFT. From any other call, these words are the user's own mistake.
 _GAP_OF_POCKETFFT = re.compile(r"expected scalar type (Complex)?Double but found (Complex)?(Half|BFloat16)")
@@ -23,13 +24,16 @@ _NOR_ON_A_GPU = re.compile(
     r"linalg_(?!vector_norm|cross|vecdot|norm)|cholesky|svd|qr|inverse|det$|lu_|triangular_solve|cdist|pdist|ctc_loss"
     r"|histogram|polar"
 )
+_NOR_ON_CUDA = re.compile(r"special_(airy_ai|\w*bessel_|\w*polynomial_|erfcx|log_ndtr|ndtri|zeta)")
 
 
 def is_gap_of_the_cpu(func: Any, error: RuntimeError) -> bool:
     name = getattr(func, "__name__", "")
     if ("fft" in name or "stft" in name) and _GAP_OF_POCKETFFT.search(str(error)):
         return True
-    return bool(_GAP.search(str(error))) and not _NOR_ON_A_GPU.search(name)
+    if _NOR_ON_A_GPU.search(name) or (KIND == "cuda" and _NOR_ON_CUDA.match(name)):
+        return False
+    return bool(_GAP.search(str(error)))
 
 
 def in_float32(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], error: RuntimeError) -> Any:
