@@ -115,6 +115,11 @@ def test_missing_dtype(expression):
 def test_kernels_missing_to_2_11():
     with pytest.raises(RuntimeError, match="not implemented for 'Half'"):
         g(3).half().angle()
+    for product in (torch.mm, torch.matmul, torch.sparse.mm):
+        with pytest.raises(RuntimeError, match=r"addmm_sparse_cuda. not implemented for 'Half'"):
+            product(g(3, 3).half().to_sparse(), g(3, 3).half())
+    with pytest.raises(RuntimeError, match=r"addmm_sparse_cuda. not implemented for 'Half'"), torch.autocast(KIND):
+        g(3, 3).to_sparse() @ g(3, 3)
     with pytest.raises(NotImplementedError, match="'SparseCsrCUDA' backend"):
         torch.sparse.mm(g(3, 3).to_sparse_csr(), g(3, 3), "amax")
 

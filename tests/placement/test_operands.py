@@ -48,6 +48,7 @@ g(3).masked_fill(g(3) > 0.5, c())
 g(3).fill_(c())
 g(3).index_fill(0, ids(), c())
 g(3).lerp(g(3), c())
+g(3).bernoulli_(c(3))
 torch.logical_and(g(3), c())
 F.binary_cross_entropy(g(), g(), weight=c())
 g(2, 3).select_scatter(c(3), 0, 0)
@@ -152,7 +153,7 @@ x = g(3); x[ids()] = c(3); x
 x = g(3); x[1:] += c(2); x
 c(3)[ids()]
 c(3)[g(3) > 0.5]
-torch.inner(g(3), c())
+torch.sparse_coo_tensor(ids("cpu")[None], g(3))
 torch.equal(g(3), c(3))
 torch.allclose(g(3), c(3))
 torch.meshgrid(g(2), c(2), indexing="ij")
@@ -199,6 +200,7 @@ REFUSALS = [
     ("nn.Module().register_parameter('w', nn.Parameter(c(3)).to(D))", TypeError, "cannot assign"),
     ("torch.Tensor([1], device=D)", RuntimeError, "legacy constructor expects device type: cpu"),
     ("(g(3, requires_grad=True) * 2).backward(c(3))", RuntimeError, "invalid gradient at index 0 - expected device"),
+    ("torch.inner(g(3), c())", RuntimeError, "but got tensor with cpu DeviceType"),
     ("g(3).apply_(abs)", TypeError, "only implemented on CPU tensors"),
     ("torch.stft(g(16), 4, window=c(4), return_complex=True)", RuntimeError, "must be on the same device"),
 ]
@@ -215,6 +217,7 @@ CUDA_REFUSALS = [
     ("g(3).addcdiv_(g(3), c())", RuntimeError, "same device"),
     ("g(3).addcmul(c(), g(3))", RuntimeError, "same device|CPU Scalar support for tensor1"),
     ("g(3).index_fill(0, torch.tensor(0), 1)", RuntimeError, "same device"),
+    ("x = c(3); x.grad = c(3); torch.optim.SGD([x], g(), fused=True).step()", RuntimeError, "lr must be on the same"),
     ("torch.histogram(g(3), 2)", NotImplementedError, "'CUDA' backend"),
     ("c(1).to(f'cuda:{torch.cuda.device_count()}')", RuntimeError, "invalid device ordinal"),
     ("c(1).to('mps')", RuntimeError, "not linked with support for mps"),

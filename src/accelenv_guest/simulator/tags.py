@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from accelenv_guest.simulator import frames
-from accelenv_guest.simulator.machine import CPU, Place, thread
+from accelenv_guest.simulator.machine import CPU, KIND, Place, thread
 from accelenv_guest.simulator.memory.ledger import DeviceTag as DeviceTag
+from accelenv_guest.simulator.uncaught import LIMIT
 
 MIXED: Place = object()
 
@@ -75,6 +76,8 @@ def place_of(tensor: Any) -> Place:
         return tag.place
     if thread.backward_place is not None:  # autograd creates gradients in C++, so they have no tag yet
         return thread.backward_place
+    if type(tensor) is _Tensor and storage.device.type == KIND:  # only on a machine that has a real one
+        raise RuntimeError(f"{LIMIT} a tensor that was made on the real GPU. This is a limit of the simulator.")
     storage._simulated = HostTag(None)
     return CPU
 

@@ -12,6 +12,7 @@ import torch
 from accelenv_guest.hooks import around, replace, returning
 from accelenv_guest.simulator import machine, mode, places
 from accelenv_guest.simulator.card import CARD, NamedCard
+from accelenv_guest.simulator.faults import cannot_simulate
 from accelenv_guest.simulator.machine import CPU, HAS_FP64, KIND, TOTAL_MEMORY, process, thread
 
 _NOTHING = returning(None)
@@ -172,6 +173,7 @@ def _install_cuda() -> None:
         get_arch_list=lambda: ["sm_80"],
         can_device_access_peer=returning(True),
         is_current_stream_capturing=returning(False),
+        current_blas_handle=lambda: cannot_simulate("a call into cuBLAS"),
         get_sync_debug_mode=returning(0),
         set_sync_debug_mode=_NOTHING,
         _sleep=_NOTHING,

@@ -64,14 +64,15 @@ def _is_cacheable(tensor: Any) -> bool:
     return bool(is_weight and is_caching and not tensor.is_inference())
 
 
-def _cast(value: Any, dtype: Any) -> Any:
+def cast(value: Any, dtype: Any) -> Any:
+    """Cast those tensors in `value` that autocast would."""
     if isinstance(value, torch.Tensor):
         if not _is_eligible(value):
             return value
         if dtype is not value.dtype and _is_cacheable(value):
             return _cast_of_weight(value, dtype)
         return mark(value.to(dtype), place_of(value))
-    return type(value)(_cast(each, dtype) for each in value) if type(value) in (list, tuple) else value
+    return type(value)(cast(each, dtype) for each in value) if type(value) in (list, tuple) else value
 
 
 def _lower(args: Arguments, kwargs: Keywords) -> Any:
@@ -106,7 +107,7 @@ def _casting(policy: Policy, copies: bool = True) -> Callable[[Handler], Handler
                 return handler(func, args, kwargs)
             if on_device and kwargs.get("out") is None and (dtype := policy(args, kwargs)):
                 with accounting:
-                    args, kwargs = _cast(args, dtype), {name: _cast(value, dtype) for name, value in kwargs.items()}
+                    args, kwargs = cast(args, dtype), {name: cast(value, dtype) for name, value in kwargs.items()}
             # On a real device, the CPU's autocast would not touch these tensors.
             torch.set_autocast_enabled("cpu", False)
             try:
@@ -125,7 +126,7 @@ def _with_result_lowered(handler: Handler) -> Handler:
     def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = handler(func, args, kwargs)
         if torch.is_autocast_enabled(KIND) and kwargs.get("out") is None:
-            return _cast(result, _lower(args, kwargs))
+            return cast(result, _lower(args, kwargs))
         return result
 
     return handle

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 
 from accelenv_guest.hooks import around
-from accelenv_guest.simulator import places
+from accelenv_guest.simulator import mode, places
 from accelenv_guest.simulator.calls import Arguments, Keywords, create
 from accelenv_guest.simulator.machine import CPU, SETTINGS, process
 from accelenv_guest.simulator.memory.limit import require_room_for_result
 from accelenv_guest.simulator.mode import handles
-from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of
+from accelenv_guest.simulator.rules.layers import require_together
+from accelenv_guest.simulator.rules.mismatches import two_devices
+from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of, tensors_in
 
 
 @handles(
@@ -39,8 +41,11 @@ def _from_data(func: Any, args: Arguments, kwargs: Keywords) -> Any:
 
 @handles(*(f"sparse_{layout}_tensor" for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")))
 def _from_parts(func: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """A sparse tensor goes where its values are, wherever its indices are."""
+    """A sparse tensor goes where its values are. Only `device=` also brings COO's indices there."""
     parts = [each for each in (*args, kwargs.get("values")) if isinstance(each, torch.Tensor)]
+    is_moved = kwargs.get("device") is not None or process.default_place is not None
+    if func.__name__ == "sparse_coo_tensor" and len(parts) == 2 and not is_moved:
+        require_together(parts[0], parts[1], two_devices("{}", "{}"))
     place = common_place(parts[-1:])
     return create(func, args, kwargs, CPU if place in (None, MIXED) else place)
 
@@ -50,6 +55,14 @@ def install() -> None:
     @around(torch, "from_numpy")
     def _(convert: Any, array: Any) -> Any:
         return mark(convert(array), CPU)
+
+    @around(torch._C._nested, "nested_tensor")
+    def _(build: Any, *args: Any, **kwargs: Any) -> Any:
+        if not mode.is_active():
+            return build(*args, **kwargs)
+        with mode.suspended():
+            first = next(tensors_in(args), None)
+            return create(build, args, kwargs, CPU if first is None else place_of(first))
 
     for owner in (torch, torch.utils.dlpack):
 

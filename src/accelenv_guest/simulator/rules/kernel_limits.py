@@ -64,6 +64,13 @@ def _sparse_reduction(args: Arguments, kwargs: Keywords) -> None:
         refuse("missing-operator", NotImplementedError(problem), fix="Drop `reduce=`, or compute it on the CPU.")
 
 
+def _coo_product(args: Arguments, kwargs: Keywords) -> None:
+    sparse = [each for each in args if isinstance(each, torch.Tensor) and each.is_sparse]
+    if len(sparse) == 1 and sparse[0].dtype in _HALVES and sparse[0]._nnz():
+        fix = "Multiply in float32 with autocast switched off, or use `.to_sparse_csr()`."
+        refuse("missing-dtype", missing_dtype("addmm_sparse_cuda", sparse[0]._values()), fix=fix)
+
+
 def _int8_product_sizes(args: Arguments, kwargs: Keywords) -> None:
     first, second = _inputs(args, kwargs)[:2]
     if first.ndim != 2 or second.ndim != 2:
@@ -114,6 +121,7 @@ _LIMITS = [
         _lacks("max_pool2d_with_indices_out_cuda_frame", *_INTEGERS),
     ),
     Limit("scatter_reduce scatter_reduce_", "cuda/ScatterGatherKernel.cu", _scattered_dtypes),
+    Limit("mm matmul __matmul__ _sparse_mm", "sparse/cuda/SparseCUDATensorMath.cu", _coo_product, until=(2, 11)),
     Limit("_sparse_mm", "native_functions.yaml", _sparse_reduction),
     Limit("igamma igamma_ special_gammainc", "cuda/IGammaKernel.cu", _lacks("igamma_cuda", *_HALVES)),
     Limit("igammac igammac_ special_gammaincc", "cuda/IGammaKernel.cu", _lacks("igammac_cuda", *_HALVES)),
@@ -139,6 +147,7 @@ def _checked(check: Check, handler: Handler) -> Handler:
 
 
 def install() -> None:
+    """This must come before autocast's, so that the limits see the dtypes that autocast has chosen."""
     for limit in _LIMITS:
         if KIND == "cuda" and limit.until >= TORCH_VERSION:
             wrap_handlers(limit.functions, functools.partial(_checked, limit.check))

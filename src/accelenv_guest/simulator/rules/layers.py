@@ -120,7 +120,8 @@ _OWN_CHECKS = {
     "meshgrid": "meshgrid expects all tensors to have the same device",
     "block_diag": "torch.block_diag: input tensors must all be on the same device. Input 0 is on device {} and "
     "another input is on device {}",
-    "inner": "Expected all tensors to be on the same device, but got {} and {} (while checking arguments for inner())",
+    "inner": "Expected tensor to have {0.type} DeviceType, but got tensor with {1.type} DeviceType (while checking "
+    "arguments for inner())",
     "cartesian_prod": "meshgrid expects all tensors to have the same device",
     "segment_reduce": "segment_reduce(): data and lengths must be on the same device",
     "quantile": "quantile() q tensor must be on the same device as the input tensor",

@@ -134,7 +134,7 @@ def _named(operands: list[Operand], name: str) -> Operand | None:
 
 
 @_rule_for("copy_", "copy", "fill_", "fill", "set_", "resize_as_", "is_set_to", "is_same_size", "_foreach_copy_")
-@_rule_for("select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter")
+@_rule_for("select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter", "bernoulli_")
 def _follows_self(operator: Any, operands: list[Operand]) -> Place:
     return operands[0].place
 
@@ -201,4 +201,8 @@ def _type(operand: Operand) -> str:
 
 @_rule_for("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")
 def _fused_optimizer(operator: Any, operands: list[Operand]) -> Place:
-    return _elementwise(operator, [each for each in operands if each.argument.name != "lr"])
+    rate, others = _named(operands, "lr"), [each for each in operands if each.argument.name != "lr"]
+    place = _elementwise(operator, others)
+    if rate and rate.place not in (CPU, place):
+        _refuse("lr must be on the same GPU device as the params", operands)
+    return place
