@@ -153,6 +153,7 @@ def test_module_for_numpy_1(site, numpy, is_fault):
     site.package("numpy", numpy, {})
     site.package("old", "1.0", {"plain.so": {}, "arrays.so": {"texts": NUMPY_1}})
     site.package("new", "1.0", {"arrays.so": {"texts": [*NUMPY_1, "numpy._core._multiarray_umath"]}})
+    site.package("in-rust", "1.0", {"arrays.so": {"texts": [NUMPY_1[0], "majornumpy.corenumpy._corecalled"]}})
     found = site.findings()
     assert list(found) == ["numpy2-abi"] * is_fault
     assert all(each.evidence.endswith("NumPy 1: old 1.0") for each in found.values())

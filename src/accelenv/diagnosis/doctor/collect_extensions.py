@@ -12,7 +12,8 @@ from accelenv.environments.inspection.linking import Compiled, Linker
 # The frameworks are judged by their versions instead, because their files are huge.
 _NOT_SEARCHED = re.compile(r"numpy|(py|lib)?torch|tensorflow(-cpu|-aarch64)?|jaxlib|jax-cuda.*|nvidia-.*|triton.*")
 # NumPy's headers put these into every module that uses its C API. Only those of NumPy 2 name numpy._core.
-_USES_NUMPY, _KNOWS_NUMPY_2 = b"module compiled against ABI version", b"numpy._core._multiarray_umath"
+# Rust's bindings serve both versions, and join the rest of the module's name to it at run time.
+_USES_NUMPY, _KNOWS_NUMPY_2 = b"module compiled against ABI version", b"numpy._core"
 _OF_PYTHON_OR_A_FRAMEWORK = re.compile(r"lib(python|tensorflow)")
 
 
