@@ -145,6 +145,25 @@ def test_beside_a_gpu_the_cpu_is_no_pass(accelenv, env, packages, monkeypatch, c
     assert "expected on cuda, found on cpu" in result.checks[1].message
 
 
+@pytest.mark.parametrize(("device", "is_told"), [("cuda", True), ("cpu", False)])
+def test_a_variable_that_keeps_keras_on_the_cpu_is_named(accelenv, env, packages, monkeypatch, device, is_told):
+    put_torch(packages, cuda="12.6")
+    put(packages, "keras", "3.16.0", {"keras/__init__.py": "__version__ = '3.16.0'"})
+    monkeypatch.setattr(gpus, "collect", lambda environ: A100)
+    on_the_cpu = {"KERAS_TORCH_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
+    result = command.run_suite(
+        Workspace(accelenv.variables | on_the_cpu | {"ACCELENV_HOME": str(env.parent / "home")}),
+        command.ForeignOptions(python=str(env), device=device),
+        static=False,
+        simulate=False,
+        user=None,
+        engine=None,
+        pytest_arguments=["-k", "built_for"],
+    )
+    overridden = [line.split()[0] for line in result.lock.unchecked if "overridden" in line]
+    assert overridden == ["KERAS_TORCH_DEVICE=cpu"] * is_told  # there is no JAX
+
+
 def choose(machine, asked=None, platform=("Linux", "x86_64"), static=False, cuda="12.8", **builds):
     modules = {name: {"version": "2.9", "device": kind, "cuda": cuda} for name, kind in builds.items()}
     survey = Survey("3.12.1", "python", system=platform[0], machine=platform[1], modules=modules)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,8 @@ def run_suite(
     described |= {"variables": subject.changes(before, variables), "static": static}
     checks, complete = runner.run_pytest(described, scratch, environ, pytest_arguments)
     unchecked = [*choice.unchecked, *_left_out(stage, survey, target.backends)]
+    if not (static or simulate):
+        unchecked += _overridden_choices(stage.environ if image else environ, variables, survey.versions)
     unlocked = Unlocked(
         target, survey.platform, described["versions"], survey.executable, choice.reason, image, unchecked
     )
@@ -155,6 +157,15 @@ def _left_out(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> list[s
             "in the environment" + ("" if stage.launcher else ". If it needs them, activate it first")
         )
     return lines
+
+
+def _overridden_choices(theirs: Mapping[str, str], ours: Mapping[str, str], installed: Collection[str]) -> list[str]:
+    """Name the variables that keep the user's own programs on the CPU, though the checks ran on the GPU."""
+    return [
+        f"{name}={theirs[name]} was overridden for the checks. Until you unset it, {package} stays on the CPU"
+        for name, package in (("JAX_PLATFORMS", "jax"), ("KERAS_TORCH_DEVICE", "keras"))
+        if package in installed and theirs.get(name, "").startswith("cpu") and not ours[name].startswith("cpu")
+    ]
 
 
 def why_not_simulable(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> str | None:
