@@ -24,6 +24,10 @@ FAMILIES = {
         "OSError: Could not load this library: /env/torchaudio/lib/libtorchaudio.so",
         "xFormers was built for:\n    PyTorch 2.1.0+cu121 with CUDA 1201 (you have 2.4.0+cu121)",
     ],
+    "cuda-lacks-dtype": ["NotImplementedError: \"addmm_cuda\" not implemented for 'Long'"],
+    "unsafe-to-autocast": ["RuntimeError: binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast."],
+    "nondeterministic-operator": ["RuntimeError: _histc_cuda does not have a deterministic implementation, but you"],
+    "rnn-backward-in-eval": ["RuntimeError: cudnn RNN backward can only be called in training mode"],
     "cpu-only-build": ["xFormers was built for:\n    PyTorch 2.1.0+cu121 with CUDA 1201 (you have 2.1.0+cpu)"],
     "mixed-cuda-majors": [f"ImportError: libcudart.so.11.0: {MISSING}"],
     "gpu-library-missing": [
@@ -94,6 +98,8 @@ FAMILIES = {
 }
 
 NEAR_MISSES = [
+    "UserWarning: put_ does not have a deterministic implementation, but you set warn_only=True",
+    "RuntimeError: x is wrong\nUserWarning: put_ does not have a deterministic implementation",
     "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation",
     "RuntimeError: 'lengths' argument should be a 1D CPU int64 tensor, but got 2D cpu Long tensor",
     "ValueError: Unrecognized keyword arguments passed to Dense: {'activaton': 'relu'}",
