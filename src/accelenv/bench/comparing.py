@@ -46,6 +46,8 @@ def measure(runtime: NativeRuntime, sweep: dict[str, Any]) -> list[Row]:
     request, workspace = runtime.request._replace(with_project_code=False), runtime.workspace
     if sweep["groups"][0]["name"] != "devices":
         request = request._replace(device=Device("cpu"))
+    else:  # only torch is timed, so the user's choice for Keras deserves no warning
+        request = request._replace(backend="torch")
     rows = []
     with workspace.home.scratch("bench") as scratch, progress.step("timing") as update:
         # Use a copy, so that the host's site-packages don't come along.
