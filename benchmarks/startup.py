@@ -1,4 +1,4 @@
-"""Times `accelenv run cpu -- true` in this checkout beside another git revision, in one run on this machine.
+"""Times `accelenv run -- true` in this checkout beside another git revision, in one run on this machine.
 
 Both sides use this Python and warm bytecode. They take turns, so a busy machine slows both alike.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,8 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "80b6587"
-WARM_UP_ROUNDS = 3  # they install the cpu target if it is missing, and write the bytecode
+WARM_UP_ROUNDS = 3  # they install the target if it is missing, and write the bytecode
+PROJECT = ROOT / "tests/release" / RELEASE / "project"  # one that both sides can read
 
 
 class Milliseconds(NamedTuple):
@@ -26,10 +28,12 @@ class Milliseconds(NamedTuple):
     cpu: float  # other work on the machine disturbs this far less
 
 
-def run_command(checkout: Path) -> list[str]:
+def run_command(checkout: Path, target: str) -> list[str]:
     """What the `accelenv` script does, with the code of this checkout ahead of any that is installed."""
-    code = f"import sys; sys.path.insert(0, {str(checkout / 'src')!r}); from accelenv.__main__ import main; main()"
-    return [sys.executable, "-c", code, "run", "cpu", "--", "true"]
+    source = str(checkout / "src")
+    code = f"import os, sys; sys.path.insert(0, {source!r}); os.environ['PYTHONPATH'] = {source!r}"  # for its helpers
+    code += "; from accelenv.__main__ import main; main()"
+    return [sys.executable, "-c", code, "run", target, "--", "true"]
 
 
 def export(revision: str, folder: Path) -> Path:
@@ -68,6 +72,12 @@ def take_turns(commands: dict[str, list[str]], rounds: int, folder: Path) -> dic
     return times
 
 
+def remove_environment_of(project: Path) -> None:
+    accelenv = [sys.executable, "-m", "accelenv"]
+    prefix = subprocess.check_output([*accelenv, "install", "--quiet", "cpu"], cwd=project, text=True).strip()
+    subprocess.run([*accelenv, "envs", "remove", "--quiet", Path(prefix).name], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("revision", nargs="?", default=RELEASE, help=f"the revision to compare with ({RELEASE})")
@@ -76,24 +86,30 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
+    print("The first time, this installs the targets.", file=sys.stderr)
+    print(f"Medians of {options.rounds} rounds, Python {sys.version.split()[0]}, load {os.getloadavg()[0]:.1f}\n")
+    print(f"| Command | This checkout | {options.revision} | Ratio | Ratio of CPU times | Python alone |")
+    print("| --- | --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        commands = {
-            "This checkout": run_command(ROOT),
-            options.revision: run_command(export(options.revision, scratch / "other")),
-            "Python alone": [sys.executable, "-c", "pass"],
-        }
-        print("Warming up. The first time, this installs the cpu target.", file=sys.stderr)
-        take_turns(commands, WARM_UP_ROUNDS, scratch)
-        times = take_turns(commands, options.rounds, scratch)
-
-    medians = {side: Milliseconds(*map(statistics.median, zip(*runs, strict=True))) for side, runs in times.items()}
-    other = medians[options.revision]
-    print(f"Medians of {options.rounds} rounds, Python {sys.version.split()[0]}, load {os.getloadavg()[0]:.1f}\n")
-    print(f"| Side | Wall time | Ratio to {options.revision} | CPU time | Ratio to {options.revision} |")
-    print("| --- | --- | --- | --- | --- |")
-    for side, (wall, cpu) in medians.items():
-        print(f"| {side} | {wall:.1f} ms | {wall / other.wall:.2f} | {cpu:.1f} ms | {cpu / other.cpu:.2f} |")
+        other = export(options.revision, scratch / "other")
+        cases = [("`run cpu`", "cpu", scratch), ("`run`, which chooses the target", "auto", scratch)]
+        cases.append(("`run cpu` in a project", "cpu", project := shutil.copytree(PROJECT, scratch / "project")))
+        for title, target, folder in cases:
+            commands = {
+                "ours": run_command(ROOT, target),
+                "theirs": run_command(other, target),
+                "python": [sys.executable, "-c", "pass"],
+            }
+            take_turns(commands, WARM_UP_ROUNDS, folder)
+            times = take_turns(commands, options.rounds, folder).values()
+            ours, theirs, python = (Milliseconds(*map(statistics.median, zip(*runs, strict=True))) for runs in times)
+            print(
+                f"| {title} | {ours.wall:.1f} ms | {theirs.wall:.1f} ms | {ours.wall / theirs.wall:.2f} "
+                f"| {ours.cpu / theirs.cpu:.2f} | {python.wall:.1f} ms |",
+                flush=True,
+            )
+        remove_environment_of(project)
 
 
 if __name__ == "__main__":

@@ -129,3 +129,10 @@ def test_read_only_home(site, small_disk, home):
     small_disk("ro")
     with running(site) as program:
         assert users.users_of(environment, home) == [f"process {program.pid} (sh)"]
+
+
+def test_the_locks_descriptor_fits_in_the_first_table(ready):
+    """A higher one makes Linux grow the table, which is slow in a process that has loaded NVIDIA's driver."""
+    code = "import os; print(*(n for n in map(int, os.listdir('/dev/fd')) if n > 9))"
+    (descriptor,) = ready.python(code).split()
+    assert int(descriptor) < 64

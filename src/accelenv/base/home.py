@@ -83,6 +83,10 @@ class Home(NamedTuple):
         return self.cache / "sources"
 
     @property
+    def readings(self) -> Path:
+        return self.cache / "readings"
+
+    @property
     def kernel_cache(self) -> Path:
         return self.cache / "kernels"
 

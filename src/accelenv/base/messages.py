@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from accelenv.base.secrets import hidden
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _quiet = False
 
 
@@ -22,10 +22,13 @@ def is_quiet() -> bool:
     return _quiet
 
 
-def say(text: str) -> None:
-    """Progress or a routine note, which `--quiet` hides. What was dropped or left unchecked is for `warn`."""
+def say(text: str, *, may_hold_secrets: bool = True) -> None:
+    """Progress or a routine note, which `--quiet` hides. What was dropped or left unchecked is for `warn`.
+
+    The first search for secrets takes a twentieth of `run`'s time. Only text that is wholly our own may skip it.
+    """
     if not _quiet:
-        report(text)
+        _write("accelenv:", "2", text, may_hold_secrets)
 
 
 def report(text: str) -> None:
@@ -45,12 +48,13 @@ def error(text: str) -> None:
     _write("error:", "1;31", text)
 
 
-def _write(label: str, colour: str, text: str) -> None:
+def _write(label: str, colour: str, text: str, may_hold_secrets: bool = True) -> None:
     if sys.stderr is None:
         return
     if sys.stderr.isatty() and not os.environ.get("NO_COLOR"):  # noqa: TID251 - errors come before any Workspace
         label = f"\x1b[{colour}m{label}\x1b[0m"
-    print(label, _CONTROL_CHARACTERS.sub("?", hidden(text)), file=sys.stderr, flush=True)
+    shown = re.sub(_CONTROL_CHARACTERS, "?", hidden(text)) if may_hold_secrets else text
+    print(label, shown, file=sys.stderr, flush=True)
 
 
 def size(count: float) -> str:
@@ -77,7 +81,7 @@ def labelled(rows: Mapping[str, str]) -> str:
 
 def plain(text: str) -> str:
     """The text on one line, without the control characters that a terminal would obey."""
-    return _CONTROL_CHARACTERS.sub("?", " ".join(text.split())).encode(errors="replace").decode()
+    return re.sub(_CONTROL_CHARACTERS, "?", " ".join(text.split())).encode(errors="replace").decode()
 
 
 def either(choices: Iterable[str]) -> str:

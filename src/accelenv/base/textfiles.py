@@ -12,15 +12,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from accelenv.base import secrets
+from accelenv.base import readings, secrets
 from accelenv.base.conflicts import refuse_markers
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import DEEPEST, LARGEST_FILE, LONGEST_NUMBER, MOST_VALUES, PastLimit
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 if TYPE_CHECKING:
     from configparser import RawConfigParser
@@ -52,6 +47,11 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
     return tomllib.loads(text)
 
 
@@ -64,12 +64,21 @@ def read_merged_text(path: Path) -> str:
 
 def read_toml(path: Path, most_values: int = LARGEST_FILE) -> dict[str, Any]:
     text = read_text(path)
+    document: dict[str, Any] | None = readings.recall(path, text)
+    if document is None:
+        document = _parsed_toml(text, path)
+        _require_within_limits(document, path, most_values)
+        readings.note(path, text, document)
+    return document
+
+
+def _parsed_toml(text: str, path: Path) -> dict[str, Any]:
     # Before parsing, whose time and memory grow with the square of a dotted key's length.
     long_lines = (line for line in text.split("\n") if line.count(".") >= DEEPEST)
     if any(re.search(f"(?:{_PART_OF_A_KEY}){{{DEEPEST}}}", line) for line in long_lines):
         raise PastLimit(path, _TOO_DEEP)
     try:
-        document = parse_toml(text)
+        return parse_toml(text)
     except RecursionError:
         raise PastLimit(path, _TOO_DEEP) from None
     except ValueError as error:
@@ -77,8 +86,6 @@ def read_toml(path: Path, most_values: int = LARGEST_FILE) -> dict[str, Any]:
         raise BadInput(
             f"{path} is not valid TOML: {secrets.shortened(str(error), 200)}.", "Correct that line."
         ) from None
-    _require_within_limits(document, path, most_values)
-    return document
 
 
 def read_json(path: Path, remedy: str = "Correct it and try again.") -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.base.textfiles import read_toml
-from accelenv.catalog.lock import Lock
 from accelenv.catalog.platforms import version_numbers
+
+if TYPE_CHECKING:
+    from accelenv.catalog.lock import Lock
 
 
 class Gap(NamedTuple):
@@ -43,6 +45,10 @@ def for_lock(lock: Lock) -> list[Gap]:
     target, versions = lock.variant.target, lock.headline_versions
     on_gpu = {name: versions[name] for name in target.on_device if name in versions and target.cuda}
     return for_versions(on_gpu, lock.variant.platform.name)
+
+
+def is_in_any(capability: str) -> bool:
+    return any(gap.includes(capability) for gap in _all())
 
 
 def _is_in(version: str, bounds: Sequence[str]) -> bool:

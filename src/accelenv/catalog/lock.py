@@ -3,44 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.errors import CheckFailed
 from accelenv.catalog import conda_lock, locks_folder, wheel_lock
 from accelenv.catalog.conda_lock import CondaLock, CondaPackage
 from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.platforms import Platform
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import Wheel, WheelLock
 
 HEADLINE_PACKAGES = ("torch", "torchvision", "tensorflow", "jax", "keras", "intel-extension-for-pytorch")
-
-
-class Variant(NamedTuple):
-    """A target on one of its platforms, and where its files are."""
-
-    target: Target
-    platform: Platform
-
-    def __str__(self) -> str:
-        return f"{self.target.name} ({self.platform.name})"
-
-    @property
-    def folder(self) -> Path:
-        return self.target.folder / self.platform.name
-
-    @property
-    def spec_path(self) -> Path:
-        return self.folder / "environment.yml"
-
-    @property
-    def conda_lock_path(self) -> Path:
-        return self.folder / "conda.lock"
-
-    @property
-    def wheel_lock_path(self) -> Path:
-        return self.folder / "requirements.lock"
 
 
 def variants(target: Target) -> list[Variant]:

@@ -17,8 +17,8 @@ from accelenv.base.errors import BadInput
 from accelenv.base.limits import is_too_complex
 from accelenv.base.textfiles import read_text, read_yaml
 from accelenv.catalog import locks_folder
-from accelenv.catalog.lock import Variant
 from accelenv.catalog.packages import canonical_name
+from accelenv.catalog.variant import Variant
 
 GIT_COMMIT = re.compile(r"git\+(?:https?|ssh|file)://\S+@([0-9a-f]{40})(?:#subdirectory=\S+)?")
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
-from accelenv.catalog.lock import Lock
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System, this_system, variant_for
+
+if TYPE_CHECKING:
+    from accelenv.catalog.lock import Lock
 
 
 def lock_if_new(workspace: Workspace) -> None:
@@ -67,8 +72,14 @@ def first_cpu_target(workspace: Workspace) -> str:
     return "cpu" if "cpu" in on_cpu or not on_cpu else on_cpu[0]
 
 
-def lock_for_this_machine(target: Target) -> Lock:
+def variant_for_this_machine(target: Target) -> Variant:
     variant = variant_for(target, this_system())
     if target.warning:
         messages.warn(target.warning)
-    return Lock.load(variant)
+    return variant
+
+
+def lock_for_this_machine(target: Target) -> Lock:
+    from accelenv.catalog.lock import Lock
+
+    return Lock.load(variant_for_this_machine(target))

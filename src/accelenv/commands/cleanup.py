@@ -163,6 +163,7 @@ def _empty_cache(home: Home, cleared: Cleared) -> None:
         home.conda_cache,
         home.wheel_cache,
         home.source_cache,
+        home.readings,
         *(home.cache / name for name in ("repodata", "rattler", "kernels", "apptainer")),
     ]
     if present := [folder for folder in folders if folder.exists()]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from accelenv.base import messages
 from accelenv.base.errors import MachineCannot
+from accelenv.catalog import framework_gaps
 from accelenv.catalog.framework_gaps import Gap
-from accelenv.catalog.lock import Lock, Variant
 from accelenv.catalog.targets import Target
-from accelenv.hardware import fit
+from accelenv.catalog.variant import Variant
+from accelenv.hardware import accelerators, fit
 from accelenv.hardware.gpus import Gpus
 from accelenv.hardware.system import this_system
 from accelenv.runtimes.plan import Request
@@ -17,6 +18,10 @@ def of_this_machine(target: Target, gpus: Gpus) -> list[Gap]:
     platform = this_system().platform
     if not (target.cuda and gpus.nvidia and platform in target.platforms):
         return []
+    if not any(map(framework_gaps.is_in_any, accelerators.of(target).capabilities(gpus))):
+        return []  # most GPUs are in none, and `run` then has no need to parse the lock
+    from accelenv.catalog.lock import Lock
+
     return fit.gaps_here(Lock.load(Variant(target, target.platform(platform))), gpus)
 
 

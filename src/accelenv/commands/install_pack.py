@@ -11,7 +11,8 @@ from pathlib import Path
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot, OutOfSpace
 from accelenv.catalog import projects
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.commands import install
 from accelenv.hardware.system import this_system

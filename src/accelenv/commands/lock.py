@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.catalog import freshness, project_settings
-from accelenv.catalog.lock import Lock, Variant, variants
+from accelenv.catalog.lock import Lock, variants
 from accelenv.catalog.packages import canonical_name
 from accelenv.catalog.projects import Project
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.commands import asked, changes, outdated, projects
 from accelenv.commands.choosing import choose_target, lock_if_new, require_current_locks

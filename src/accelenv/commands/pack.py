@@ -9,8 +9,9 @@ from pathlib import Path
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.catalog import freshness
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.project_settings import warn_of_apt_packages
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
 from accelenv.packing import archive, packages, project_files, tool

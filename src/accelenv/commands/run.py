@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from accelenv.base import messages
+from accelenv.base import messages, readings, resources
 from accelenv.base.errors import BadInput
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
-from accelenv.commands import gaps
-from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
+from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new, variant_for_this_machine
+from accelenv.environments import known_locks
+from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
 from accelenv.runtimes import plan
@@ -16,7 +18,6 @@ from accelenv.runtimes.native import NativeRuntime
 
 if TYPE_CHECKING:
     from accelenv.runtimes.images.options import ContainerOptions
-    from accelenv.runtimes.runtime import Runtime
 
 
 def request_for(
@@ -29,7 +30,10 @@ def request_for(
     uses_gpu = (parsed.kind if parsed else chosen.device) != "cpu"
     facts = gpus.collect(workspace.environ) if uses_gpu else gpus.Gpus()
     request = plan.Request(chosen, parsed, backend or workspace.setting("ACCELENV_BACKEND"), facts)
-    gaps.refuse_or_warn(request)
+    if facts.nvidia:
+        from accelenv.commands import gaps
+
+        gaps.refuse_or_warn(request)
     return request
 
 
@@ -49,7 +53,27 @@ def natively(
     backend: str | None = None,
 ) -> int:
     _require_command(command)
-    return _run(native_runtime(workspace, target, device, backend), command, workspace)
+    if not workspace.image_target:  # a container's home doesn't outlast it
+        readings.keep_in(workspace.home.readings)
+    request = request_for(workspace, target, device, backend)
+    variant = variant_for_this_machine(request.target)
+    plan.validate(request, workspace.environ)
+    runtime = _prepared(variant, workspace, request)
+    readings.save()
+    if not workspace.image_target:  # the accelenv outside has said it
+        messages.say(f"running in {runtime.description}", may_hold_secrets=False)
+    return runtime.run(command)
+
+
+def _prepared(variant: Variant, workspace: Workspace, request: plan.Request) -> NativeRuntime:
+    if workspace.image_target:
+        runtime = NativeRuntime(workspace, request, Environment(resources.IMAGE_PREFIX))
+    elif known := NativeRuntime.entered(variant, workspace, request):
+        runtime = known
+    else:
+        runtime = NativeRuntime.of(known_locks.load(variant), workspace, request)
+    runtime.prepare()
+    return runtime
 
 
 def in_image(
@@ -71,18 +95,12 @@ def in_image(
     plan.validate(request, workspace.environ)
     if request.target.warning:
         messages.warn(request.target.warning)
-    return _run(
-        OciRuntime(workspace, request, engine.find(engine_name, workspace.environ), options), command, workspace
-    )
+    runtime = OciRuntime(workspace, request, engine.find(engine_name, workspace.environ), options)
+    runtime.prepare()
+    messages.say(f"running in {runtime.description}")
+    return runtime.run(command)
 
 
 def _require_command(command: list[str]) -> None:
     if not command:
         raise BadInput("There is no command to run.", "Put it after `--`, as in `accelenv run -- python train.py`.")
-
-
-def _run(runtime: Runtime, command: list[str], workspace: Workspace) -> int:
-    runtime.prepare()
-    if not workspace.image_target:  # the accelenv outside has said it
-        messages.say(f"running in {runtime.description}")
-    return runtime.run(command)

@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.base import resources
 from accelenv.base.errors import BadInput
@@ -18,9 +18,12 @@ from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json
 from accelenv.catalog import projects
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection import LAYER_BASE
+
+if TYPE_CHECKING:
+    from accelenv.catalog.lock import Lock
 
 RECEIPT_FORMAT = 1
 RECEIPT = "accelenv.json"
@@ -44,10 +47,14 @@ class Environment(NamedTuple):
     @classmethod
     def of(cls, lock: Lock, workspace: Workspace) -> Environment:
         """Where the lock's environment is, or would be. It only reads. The lock may be any project's."""
-        target, digest = lock.variant.target, lock.digest
+        return cls.with_digest(lock.digest, lock.variant, workspace)
+
+    @classmethod
+    def with_digest(cls, digest: str, variant: Variant, workspace: Workspace) -> Environment:
+        target = variant.target
         if target.name == workspace.image_target:
             return cls(resources.IMAGE_PREFIX)
-        project = project_of(lock, workspace)
+        project = _project_of(variant, workspace)
         private = hashlib.sha256(os.fsencode(f"{digest} {project or ''}")).hexdigest()
         own, by_lock = (cls(workspace.home.environments / f"{target.name}-{each[:12]}") for each in (private, digest))
         if own.prefix.exists():
@@ -60,7 +67,7 @@ class Environment(NamedTuple):
         if holder == project:
             return by_lock
         # Projects of format 1 have had environments named by the lock alone. The first to use one keeps it.
-        return own if holder or target.fitted or _is_shipped(lock, workspace) else by_lock
+        return own if holder or target.fitted or _is_shipped(digest, variant, workspace) else by_lock
 
     @classmethod
     def claimed(cls, lock: Lock, workspace: Workspace) -> Environment:
@@ -153,19 +160,25 @@ class Environment(NamedTuple):
 
 def project_of(lock: Lock, workspace: Workspace) -> Path | None:
     """The top folder of the project that the lock belongs to."""
-    folder = lock.variant.target.folder.parent
+    return _project_of(lock.variant, workspace)
+
+
+def _project_of(variant: Variant, workspace: Workspace) -> Path | None:
+    folder = variant.target.folder.parent
     if folder.name != projects.LOCKS or folder == workspace.shipped_folder:
         return None
     return folder.parent.resolve()
 
 
-def _is_shipped(lock: Lock, workspace: Workspace) -> bool:
-    target = workspace.shipped_targets.get(lock.variant.target.name)
+def _is_shipped(digest: str, variant: Variant, workspace: Workspace) -> bool:
+    from accelenv.catalog.lock import Lock
+
+    target = workspace.shipped_targets.get(variant.target.name)
     if target is None:
         return False
-    variant = Variant(target, lock.variant.platform)
-    is_locked = variant.conda_lock_path.exists() and variant.wheel_lock_path.exists()
-    return is_locked and Lock.load(variant).digest == lock.digest
+    shipped = Variant(target, variant.platform)
+    is_locked = shipped.conda_lock_path.exists() and shipped.wheel_lock_path.exists()
+    return is_locked and Lock.load(shipped).digest == digest
 
 
 def all_environments(home: Home) -> list[Environment]:

@@ -15,8 +15,9 @@ from accelenv.base.formats import require_format
 from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import write_files
 from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.projects import Project
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package

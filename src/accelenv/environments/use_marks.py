@@ -26,7 +26,9 @@ from accelenv.base.home import Home
 from accelenv.environments.store import Environment
 
 MARK_FORMAT = "1"
-_LOWEST_DESCRIPTOR = 100  # above those that shell scripts redirect
+# Above those that shell scripts redirect, and below 64. From there Linux must grow its table, which takes 15 ms once
+# NVIDIA's driver has started a thread.
+_LOWEST_DESCRIPTOR = 47
 
 
 class UseMark(NamedTuple):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from accelenv.base.folders import children
+
 NVIDIA, INTEL, AMD = 0x10DE, 0x8086, 0x1002
 VENDORS = {NVIDIA: "NVIDIA", INTEL: "Intel", AMD: "AMD"}
 # WSL2 has no /dev/nvidia*. Windows' drivers are reached through one device, with the libraries in this folder.
@@ -106,11 +108,12 @@ def _kernel_module(root: Path) -> str:
 
 def _pci_gpus(root: Path) -> list[PciGpu]:
     found = []
-    for folder in sorted(root.glob("sys/bus/pci/devices/*")):
+    for folder in children(root / "sys/bus/pci/devices"):
         with contextlib.suppress(OSError, ValueError):
             if (folder / "class").read_text().startswith(_DISPLAY_CLASS):
                 vendor, device = (int((folder / name).read_text(), 16) for name in ("vendor", "device"))
-                node = next((f"dev/dri/{path.name}" for path in folder.glob("drm/renderD*")), "")
+                nodes = (path.name for path in children(folder / "drm"))
+                node = next((f"dev/dri/{name}" for name in nodes if name.startswith("renderD")), "")
                 can_open = bool(node) and os.access(root / node, os.R_OK | os.W_OK)
                 driver = os.path.basename(os.readlink(folder / "driver")) if (folder / "driver").is_symlink() else ""
                 found.append(PciGpu(vendor, device, node and f"/{node}", can_open, driver))

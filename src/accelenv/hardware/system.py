@@ -6,8 +6,8 @@ import os
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.lock import Variant
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 
 
 class System(NamedTuple):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from accelenv.base import lease, progress
 from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.platforms import Platform, version_numbers
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.environments.store import Environment
 

@@ -11,7 +11,8 @@ from accelenv.base.home import Home
 from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import read_text, write_files
 from accelenv.catalog import local_sources, targets
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.environments import installer, use_marks
 from accelenv.environments.store import Environment

@@ -9,8 +9,9 @@ from urllib.parse import quote
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import MachineCannot, SourceUnavailable
 from accelenv.base.lease import Lease
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.spec import Spec
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import Wheel
 from accelenv.catalog.workspace import Workspace
 from accelenv.environments import installer, source_builds

@@ -14,8 +14,9 @@ from accelenv.base import resources
 from accelenv.base.lease import Lease
 from accelenv.catalog import targets
 from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.platforms import Platform, version_numbers
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.hardware.system import this_system
 from accelenv.solving.conda import Conda

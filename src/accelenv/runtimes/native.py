@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.catalog.lock import Lock
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
-from accelenv.environments import known_projects, use_marks
+from accelenv.environments import known_locks, known_projects, use_marks
 from accelenv.environments.store import Environment
 from accelenv.runtimes import dot_venv, keras_backend, kernel_caches, plan
 from accelenv.runtimes.runtime import Launch, PythonRuntime
 
 if TYPE_CHECKING:
+    from accelenv.catalog.lock import Lock
     from accelenv.environments.installer import Scrutiny
 
 
 class NativeRuntime(PythonRuntime):
-    """A job's step has no lock: it runs in the environment that `submit` installed."""
+    """Without a lock, the environment is known to be there: it is an image's or a job's, or has been entered."""
 
     def __init__(
         self, workspace: Workspace, request: plan.Request, environment: Environment, lock: Lock | None = None
@@ -28,6 +29,20 @@ class NativeRuntime(PythonRuntime):
     @classmethod
     def of(cls, lock: Lock, workspace: Workspace, request: plan.Request | None = None) -> NativeRuntime:
         return cls(workspace, request or plan.Request(lock.variant.target), Environment.of(lock, workspace), lock)
+
+    @classmethod
+    def entered(cls, variant: Variant, workspace: Workspace, request: plan.Request) -> NativeRuntime | None:
+        """The quick way in, for an installed environment whose locks are known. None if there is more to do."""
+        digest = known_locks.digest(variant)
+        if digest is None:
+            return None
+        environment = Environment.with_digest(digest, variant, workspace)
+        if (workspace.project and environment.project() is None) or not _enter(environment, workspace):
+            return None
+        if workspace.project:
+            known_projects.note(workspace.project, workspace.home)
+            dot_venv.keep_up(request.target, environment, workspace, is_new=False)
+        return cls(workspace, request, environment)
 
     def with_request(self, request: plan.Request) -> NativeRuntime:
         return NativeRuntime(self.workspace, request, self.environment, self.lock)
@@ -62,13 +77,10 @@ class NativeRuntime(PythonRuntime):
 
                 warn_of_apt_packages(workspace.project, self.request.target.name)
                 self.environment = using.install(self.lock, workspace, scrutiny or "receipt")
-            if base := self.environment.base():
-                use_marks.enter(base, workspace.home)
-            while not use_marks.enter(self.environment, workspace.home):  # it was removed or rebuilt just now
+            while not _enter(self.environment, workspace):  # it was removed or rebuilt just now
                 if self.missing():
                     self.prepare("receipt", for_editors=for_editors)
                     return
-            self.environment.note_use()
             if for_editors:
                 dot_venv.point_at(self.request.target, self.environment, workspace)
             elif not self.lock.lacks_dev:  # editors keep the development packages when a job is submitted
@@ -89,3 +101,13 @@ class NativeRuntime(PythonRuntime):
 
     def wrap(self, command: Sequence[str]) -> Launch:
         return Launch(list(command), self.variables(self.workspace.environ))
+
+
+def _enter(environment: Environment, workspace: Workspace) -> bool:
+    """Make this process a user of the environment. False if it is absent, or was taken just now."""
+    if base := environment.base():
+        use_marks.enter(base, workspace.home)
+    if not use_marks.enter(environment, workspace.home):
+        return False
+    environment.note_use()
+    return True

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from accelenv.base import execute
-from accelenv.catalog.lock import Lock
+
+if TYPE_CHECKING:
+    from accelenv.catalog.lock import Lock
 
 
 class Launch(NamedTuple):

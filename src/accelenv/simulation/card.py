@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.catalog import torch_builds
-from accelenv.catalog.lock import Lock, Variant
+from accelenv.catalog.lock import Lock
 from accelenv.catalog.projects import Project
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 from accelenv.hardware.cards import Card
 
 

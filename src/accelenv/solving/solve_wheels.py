@@ -14,10 +14,11 @@ from packaging.requirements import Requirement
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock, Variant, content_digest
+from accelenv.catalog.lock import Lock, content_digest
 from accelenv.catalog.packages import canonical_name, is_core
 from accelenv.catalog.platforms import version_numbers
 from accelenv.catalog.spec import Spec
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import Wheel, WheelLock
 from accelenv.solving import footprint, stand_ins
 from accelenv.solving.edges import Solved

@@ -18,7 +18,7 @@ from accelenv.base.formats import require_format
 from accelenv.base.textfiles import read_toml
 from accelenv.catalog import locks_folder
 from accelenv.catalog.conda_lock import SHA256
-from accelenv.catalog.lock import Variant
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import Wheel
 
 _MEMBERS = ("METADATA", "WHEEL", "RECORD")

@@ -11,9 +11,10 @@ from accelenv.base.textfiles import write_files
 from accelenv.catalog import conda_lock, freshness, wheel_lock
 from accelenv.catalog import spec as specs
 from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock, Variant, content_digest
+from accelenv.catalog.lock import Lock, content_digest
 from accelenv.catalog.packages import canonical_name
 from accelenv.catalog.spec import Spec
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import WheelLock
 from accelenv.catalog.workspace import Workspace
 from accelenv.solving import solve_wheels

@@ -5,6 +5,7 @@ It defines ACCELERATOR, an `Accelerator`. Nothing else needs to be told about it
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 from typing import TYPE_CHECKING
@@ -18,9 +19,13 @@ if TYPE_CHECKING:
 
 
 def kinds() -> list[str]:
+    return sorted(kind for folder in __path__ for kind in _kinds_in(folder))
+
+
+@functools.cache
+def _kinds_in(folder: str) -> list[str]:
     # Not pkgutil, whose import would add a tenth to the time that `run` takes to start.
-    names = (name for folder in __path__ for name in os.listdir(folder))
-    return sorted(name.removesuffix(".py") for name in names if name.endswith(".py") and name[0] not in "._")
+    return [name.removesuffix(".py") for name in os.listdir(folder) if name.endswith(".py") and name[0] not in "._"]
 
 
 def named(kind: str) -> Accelerator:

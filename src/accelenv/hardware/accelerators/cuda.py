@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelenv.base.errors import MachineCannot
+from accelenv.base.folders import children
 from accelenv.catalog.targets import Target
 from accelenv.catalog.torch_builds import nearest_for
 from accelenv.hardware.accelerator import Accelerator, ImageParts
@@ -92,7 +93,9 @@ class Nvidia(Accelerator):
 
     def toolkit(self, site: Path) -> Path | None:
         """The folder with bin/ptxas and nvvm/libdevice: nvidia/cuda_nvcc in CUDA 12, nvidia/cu13 in 13."""
-        return next((path for name in ("cuda_nvcc", "cu[0-9][0-9]") for path in site.glob(f"nvidia/{name}")), None)
+        folders = children(site / "nvidia")
+        by_major = [each for each in folders if each.name.startswith("cu") and each.name[2:].isdecimal()]
+        return next(iter([each for each in folders if each.name == "cuda_nvcc"] + by_major), None)
 
     def toolkit_variables(self, toolkit: Path, environ: Mapping[str, str]) -> dict[str, str]:
         flags = environ.get("XLA_FLAGS", "")
@@ -103,7 +106,8 @@ class Nvidia(Accelerator):
     def library_folders(self, prefix: Path, site: Path, system_libraries: Sequence[str]) -> list[Path]:
         # Windows' driver, which the linker may not know, or may find only after a Linux driver that can't work there.
         wsl = wsl_libraries()
-        return sorted(site.glob("nvidia/*/lib")) + ([wsl] if wsl and (wsl / "libcuda.so.1").exists() else [])
+        of_wheels = [each / "lib" for each in children(site / "nvidia") if (each / "lib").exists()]
+        return of_wheels + ([wsl] if wsl and (wsl / "libcuda.so.1").exists() else [])
 
     def opened_libraries(self, framework: str) -> list[str]:
         return [f"lib{stem}.so.*" for stem in _OPENED_ON_CUDA[framework]]

@@ -15,9 +15,10 @@ from pathlib import Path
 from accelenv.base import processes, resources
 from accelenv.base.errors import BadInput
 from accelenv.catalog import conda_lock, local_sources, project_settings, projects, wheel_lock
-from accelenv.catalog.lock import Lock, Variant, variants
+from accelenv.catalog.lock import Lock, variants
 from accelenv.catalog.projects import Project
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.hardware.system import System, variant_for
 from accelenv.runtimes.images import dockerfile

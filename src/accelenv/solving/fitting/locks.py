@@ -11,8 +11,9 @@ from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import write_files
 from accelenv.catalog import spec as specs
 from accelenv.catalog.conda_lock import CondaLock, CondaPackage
-from accelenv.catalog.lock import Lock, Variant, content_digest
+from accelenv.catalog.lock import Lock, content_digest
 from accelenv.catalog.packages import is_core
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import Wheel, WheelLock
 from accelenv.solving import footprint, update
 from accelenv.solving.fitting import development

@@ -15,11 +15,12 @@ from accelenv.base import lease, messages, progress, secrets
 from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.catalog import freshness, project_settings, projects, targets
 from accelenv.catalog import spec as specs
-from accelenv.catalog.lock import Lock, Variant, variants
+from accelenv.catalog.lock import Lock, variants
 from accelenv.catalog.packages import canonical_name
 from accelenv.catalog.platforms import PLATFORMS
 from accelenv.catalog.project_settings import Choice
 from accelenv.catalog.projects import Project
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.hardware.system import this_system
 from accelenv.solving import update

@@ -20,11 +20,12 @@ from accelenv.base.textfiles import write_files
 from accelenv.catalog import freshness, project_settings, projects, targets
 from accelenv.catalog import spec as specs
 from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock, Variant, variants
+from accelenv.catalog.lock import Lock, variants
 from accelenv.catalog.packages import is_core
 from accelenv.catalog.project_settings import Choice
 from accelenv.catalog.projects import Project
 from accelenv.catalog.spec import Spec
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.workspace import Workspace
 from accelenv.solving import edges, solve_wheels, update
 from accelenv.solving.conda import Conda

@@ -19,10 +19,11 @@ from accelenv.base.textfiles import read_text, read_toml
 from accelenv.catalog import conda_lock, freshness, project_settings, projects, targets, wheel_lock
 from accelenv.catalog import spec as specs
 from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock, Variant, variants
+from accelenv.catalog.lock import Lock, variants
 from accelenv.catalog.locks_folder import Damaged
 from accelenv.catalog.projects import Project
 from accelenv.catalog.targets import Target
+from accelenv.catalog.variant import Variant
 from accelenv.catalog.wheel_lock import WheelLock
 from accelenv.catalog.workspace import Workspace
 from accelenv.solving import stand_ins
