@@ -285,8 +285,14 @@ def bench_simulator(session: nox.Session) -> None:
 
 @nox.session(name="bench-memory")
 def bench_memory(session: nox.Session) -> None:
-    """Set the simulator's peak memory beside figures that were published for real GPUs."""
+    """Set the simulator's peak memory beside that of real GPUs."""
     tool(session, "python", "benchmarks/memory.py", *session.posargs)
+
+
+@nox.session(name="bench-agreement")
+def bench_agreement(session: nox.Session) -> None:
+    """Compare the simulator with a recording of a real H100, on torch's own test samples. Needs 6 GB."""
+    tool(session, "python", "benchmarks/agreement.py", *session.posargs)
 
 
 @nox.session(name="bench-doctor")

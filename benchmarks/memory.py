@@ -1,4 +1,4 @@
-"""Sets the simulator's memory beside figures published for real GPUs. Exits 1 if any of ours is higher.
+"""Sets the simulator's memory beside that of real GPUs, measured and published. Exits 1 if any of ours is higher.
 
 Arguments choose cases, by their names in gpu_peaks/published.py.
 """
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gpu_peaks.measured import ON_AN_H100
 from gpu_peaks.published import FIGURES, MIB
 
 ACCELENV = [sys.executable, "-m", "accelenv"]
@@ -26,17 +27,18 @@ if unknown := [name for name in names if name not in FIGURES]:
     sys.exit(f"There is no case {', '.join(unknown)}. Choose from: {', '.join(FIGURES)}.")
 python = Path(subprocess.check_output([*ACCELENV, "install", "cpu"], text=True).strip(), "bin/python")
 
-print("| Program | Statistic | Measured on | Published, MiB | Simulated, MiB | Ratio |")
-print("| --- | --- | --- | ---: | ---: | ---: |")
+print("| Program | Simulated, MiB | On an H100, MiB | Ratio | Published, MiB | Ratio | Published for |")
+print("| --- | ---: | ---: | ---: | ---: | ---: | --- |")
 too_high = []
 for name in names:
-    figure, ours = FIGURES[name], simulated_bytes(python, name)
+    figure, measured, ours = FIGURES[name], ON_AN_H100[name], simulated_bytes(python, name)
+    statistic = "" if figure.statistic == "max_memory_allocated" else f" (`{figure.statistic}`)"
     print(
-        f"| [{figure.title}]({figure.address}) | `{figure.statistic}` | {figure.measured_on} "
-        f"| {figure.size / MIB:,.2f} | {ours / MIB:,.2f} | {ours / figure.size:.3f} |",
+        f"| {figure.title}{statistic} | {ours / MIB:,.2f} | {measured / MIB:,.2f} | {ours / measured:.2f} "
+        f"| [{figure.size / MIB:,.2f}]({figure.address}) | {ours / figure.size:.2f} | {figure.measured_on} |",
         flush=True,
     )
-    if ours > figure.size:
-        too_high.append(f"{name}, by {ours - figure.size:,.0f} bytes")
+    if ours > (real := min(measured, figure.size)):
+        too_high.append(f"{name}, by {ours - real:,.0f} bytes")
 if too_high:
     sys.exit(f"Above the real GPU's figure: {'; '.join(too_high)}.")
