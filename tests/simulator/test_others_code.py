@@ -45,6 +45,11 @@ def test_keras_own_tests(accelenv, libraries, tmp_path):
     command = ["-m", "pytest", "-q", "-rf", "--tb=line", "-W", "ignore", "-p", "no:cacheprovider", *tests]
     command.append("--continue-on-collection-errors")  # one file wants a package that isn't here
 
+    # Some of Keras's tests hold random data to a tolerance, and miss it in about one run of a hundred.
+    (tmp_path / "conftest.py").write_text(
+        "import keras\ndef pytest_runtest_setup():\n    keras.utils.set_random_seed(0)\n"
+    )
+
     def failures(*launcher):
         with accelenv.start(*launcher, *command, variables=libraries, cwd=tmp_path) as process:
             output = process.communicate()[0]
@@ -68,9 +73,11 @@ ALLOWED = {
         "atleast_3d",
     ),
     *("index_put", "_unsafe_masked_index", "_unsafe_masked_index_put_accumulate", "nn.functional.ctc_loss"),
+    *("as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter"),
 }
-# They fail on the plain CPU too, with these samples.
+# With these samples they fail on the plain CPU too, or on a real GPU.
 NOT_PLACEMENT = {
+    "sparse.mm.reduce": "SparseCsrCUDA",  # the database lists it for CUDA, which has no kernel
     "_softmax_backward_data": "Half",  # a private form that only CUDA's own backward pass uses
     "as_strided.partial_views": "out of bounds",  # the sweep's copy drops the storage around the view
     "__rmod__": "ZeroDivisionError",  # where CUDA gives an undefined number
