@@ -146,7 +146,7 @@ def pytest(session: nox.Session, folders: str, *arguments: str) -> None:
 
 @nox.session
 def quick(session: nox.Session) -> None:
-    """Run the tests that lock and install nothing, in under a minute. Its branch coverage omits child processes."""
+    """Run the tests that lock and install nothing, in about a minute. Its branch coverage omits child processes."""
     selection = ("-m", "not tiny_environment and not real_environment", "--hypothesis-profile=quick")
     pytest(session, "tests/unit tests/release", "--cov", *selection, *ON_ALL_CORES)
 
