@@ -93,8 +93,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         other = export(options.revision, scratch / "other")
-        cases = [("`run cpu`", "cpu", scratch), ("`run`, which chooses the target", "auto", scratch)]
-        cases.append(("`run cpu` in a project", "cpu", project := shutil.copytree(PROJECT, scratch / "project")))
+        project = shutil.copytree(PROJECT, scratch / "project")
+        cases = [
+            ("`run cpu`", "cpu", scratch),
+            ("`run`, which chooses the target", "auto", scratch),
+            ("`run cpu` in a project", "cpu", project),
+        ]
         for title, target, folder in cases:
             commands = {
                 "ours": run_command(ROOT, target),

@@ -1,8 +1,7 @@
 """Records what "cuda" makes of torch's own test samples. It is plain torch, for a real GPU and for the simulator.
 
-`outcomes.py FILE operators|layers [PROCESSES [EVERY]]` takes every EVERY-th operator or layer, and writes
-{"NAME DTYPE": {case: outcome}}. A case is a sample's number and what is done with it. An outcome lists the results'
-places and dtypes, or is "!" and the error.
+`outcomes.py FILE operators|layers [PROCESSES]` writes {"NAME DTYPE": {case: outcome}}. A case is a sample's number and
+what is done with it. An outcome lists the results' places and dtypes, or is "!" and the error.
 """
 
 import contextlib
@@ -127,12 +126,12 @@ def outcomes_of(subject, dtype):
     return found
 
 
-def work(log, kind, share, shares, every):
+def work(log, kind, share, shares):
     """Append this share's outcomes to the log. Exits 1 to be started again, as an assert ruins the process."""
     warnings.simplefilter("ignore")
     begun = read(log)
     with log.open("a", buffering=1) as lines:
-        for subject in SUBJECTS[kind]()[::every][share::shares]:
+        for subject in SUBJECTS[kind]()[share::shares]:
             for dtype in subject.dtypes:
                 if (name := f"{subject.name} {dtype}") not in begun:
                     print(json.dumps({name: DIED}), file=lines)
@@ -157,9 +156,9 @@ def finish_share(log, *arguments):
             sys.exit(finished.stderr)
 
 
-def main(file, kind, processes=1, every=1):
+def main(file, kind, processes=1):
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(processes) as pool:
-        shares = pool.map(lambda n: finish_share(Path(folder, str(n)), kind, n, processes, every), range(processes))
+        shares = pool.map(lambda n: finish_share(Path(folder, str(n)), kind, n, processes), range(processes))
         found = {name: cases for share in shares for name, cases in share.items()}
     Path(file).write_text(json.dumps(found, sort_keys=True))
 

@@ -30,10 +30,9 @@ BUILDS = (
 )
 
 _PIN = re.compile(r"([a-z0-9][a-z0-9-]*)==(\w[\w.+!]*)\s+--hash=sha256:(\S+)", re.ASCII)
+_COMMIT = re.compile(r"([a-z0-9][a-z0-9-]*) @ (git\+\S+@([0-9a-f]{40})(?:#\S+)?)", re.ASCII)
+_ADDRESSED = re.compile(r"([a-z0-9][a-z0-9-]*) @ (https?://\S+|file:\S+)\s+--hash=sha256:([0-9a-f]{64})", re.ASCII)
 _NOTE = re.compile(r"#\s*([a-z-]+):\s*(.*)")
-# Most locks have neither of these two, so they are left uncompiled: `accelenv run` waits for this module.
-_COMMIT = r"(?a)([a-z0-9][a-z0-9-]*) @ (git\+\S+@([0-9a-f]{40})(?:#\S+)?)"
-_ADDRESSED = r"(?a)([a-z0-9][a-z0-9-]*) @ (https?://\S+|file:\S+)\s+--hash=sha256:([0-9a-f]{64})"
 
 
 class Wheel(NamedTuple):
@@ -151,13 +150,13 @@ def _wheel(text: str, notes: dict[str, str], place: str) -> Wheel:
     build = notes.get("build", "")
     if build and build not in BUILDS:
         raise BadInput(f"{place} has an unknown `build`.", RESTORE)
-    if "version" in notes and (addressed := re.fullmatch(_ADDRESSED, text)):
+    if (addressed := _ADDRESSED.fullmatch(text)) and "version" in notes:
         name, address, sha256 = addressed.groups()
         wheel = Wheel(name, notes["version"], sha256, "", build=build)
         if address.startswith("file:"):
             return wheel._replace(path=address.removeprefix("file:").replace("%20", " "))
         return wheel._replace(url=address)
-    if "version" in notes and (commit := re.fullmatch(_COMMIT, text)):
+    if (commit := _COMMIT.fullmatch(text)) and "version" in notes:
         return Wheel(commit[1], notes["version"], commit[3], "", git=commit[2], build=build)
     pin = _PIN.fullmatch(text.split(" #")[0].strip())
     if not pin or not SHA256.fullmatch(pin[3]):

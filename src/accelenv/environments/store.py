@@ -54,7 +54,7 @@ class Environment(NamedTuple):
         target = variant.target
         if target.name == workspace.image_target:
             return cls(resources.IMAGE_PREFIX)
-        project = _project_of(variant, workspace)
+        project = project_of(variant, workspace)
         private = hashlib.sha256(os.fsencode(f"{digest} {project or ''}")).hexdigest()
         own, by_lock = (cls(workspace.home.environments / f"{target.name}-{each[:12]}") for each in (private, digest))
         if own.prefix.exists():
@@ -72,7 +72,7 @@ class Environment(NamedTuple):
     @classmethod
     def claimed(cls, lock: Lock, workspace: Workspace) -> Environment:
         """As `of`, for one who is about to install or use it: a project's is recorded as that project's."""
-        environment, project = cls.of(lock, workspace), project_of(lock, workspace)
+        environment, project = cls.of(lock, workspace), project_of(lock.variant, workspace)
         if project is None or environment.project() == project:
             return environment
         environment.claim_for(project)
@@ -158,12 +158,8 @@ class Environment(NamedTuple):
             shutil.rmtree(self.prefix)
 
 
-def project_of(lock: Lock, workspace: Workspace) -> Path | None:
-    """The top folder of the project that the lock belongs to."""
-    return _project_of(lock.variant, workspace)
-
-
-def _project_of(variant: Variant, workspace: Workspace) -> Path | None:
+def project_of(variant: Variant, workspace: Workspace) -> Path | None:
+    """The top folder of the project that the variant's locks belong to."""
     folder = variant.target.folder.parent
     if folder.name != projects.LOCKS or folder == workspace.shipped_folder:
         return None

@@ -71,7 +71,7 @@ def warn_after_relock(project: Project, workspace: Workspace) -> None:
 
 def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
     """If the lock's environment isn't there yet, say what was added by hand to the one that it follows."""
-    new, project = Environment.of(lock, workspace), project_of(lock, workspace)
+    new, project = Environment.of(lock, workspace), project_of(lock.variant, workspace)
     if new.receipt():
         return
     earlier = [

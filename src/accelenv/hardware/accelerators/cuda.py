@@ -94,8 +94,9 @@ class Nvidia(Accelerator):
     def toolkit(self, site: Path) -> Path | None:
         """The folder with bin/ptxas and nvvm/libdevice: nvidia/cuda_nvcc in CUDA 12, nvidia/cu13 in 13."""
         folders = children(site / "nvidia")
-        by_major = [each for each in folders if each.name.startswith("cu") and each.name[2:].isdecimal()]
-        return next(iter([each for each in folders if each.name == "cuda_nvcc"] + by_major), None)
+        if (of_cuda_12 := site / "nvidia/cuda_nvcc") in folders:
+            return of_cuda_12
+        return next((each for each in folders if each.name.startswith("cu") and each.name[2:].isdecimal()), None)
 
     def toolkit_variables(self, toolkit: Path, environ: Mapping[str, str]) -> dict[str, str]:
         flags = environ.get("XLA_FLAGS", "")

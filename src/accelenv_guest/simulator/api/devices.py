@@ -102,8 +102,12 @@ def _properties(device: Any = None) -> Any:
 
 def _properties_of(card: NamedCard) -> dict[str, Any]:
     threads, shared_memory = _MULTIPROCESSORS[max(each for each in _MULTIPROCESSORS if each <= card.capability)]
-    # A block may ask for more than 48 KiB from Volta on. From Ampere on, CUDA keeps 1 KiB for itself.
-    for_one_block = 48 if card.capability < (7, 0) else shared_memory - (card.capability >= (8, 0))
+    if card.capability >= (8, 0):
+        for_one_block = shared_memory - 1  # CUDA keeps 1 KiB for itself
+    elif card.capability >= (7, 0):
+        for_one_block = shared_memory
+    else:
+        for_one_block = 48
     return {
         "name": card.name,
         "gcnArchName": card.name,

@@ -19,7 +19,7 @@ from accelenv_guest.simulator.mode import wrap_handlers
 from accelenv_guest.simulator.rules import declarations
 from accelenv_guest.simulator.rules.declarations import TORCH_VERSION, Version
 from accelenv_guest.simulator.rules.determinism import cudnn_accepts
-from accelenv_guest.simulator.rules.layers import argument
+from accelenv_guest.simulator.rules.layers import RecurrentCall, argument
 from accelenv_guest.simulator.rules.support import missing_dtype
 from accelenv_guest.simulator.tags import place_of, tensors_in
 
@@ -58,8 +58,10 @@ def _scattered_dtypes(args: Arguments, kwargs: Keywords) -> None:
 
 
 def _sparse_reduction(args: Arguments, kwargs: Keywords) -> None:
+    if not argument(args, kwargs, 2, "reduce"):
+        return
     declared = declarations.of(torch.ops.aten._sparse_mm_reduce_impl.default)
-    if argument(args, kwargs, 2, "reduce") and declared and not any("CUDA" in key for key in declared.kernels):
+    if declared and not any("CUDA" in key for key in declared.kernels):
         problem = "Could not run 'aten::_sparse_mm_reduce_impl' with arguments from the 'SparseCsrCUDA' backend."
         refuse("missing-operator", NotImplementedError(problem), fix="Drop `reduce=`, or compute it on the CPU.")
 
@@ -92,10 +94,9 @@ def _least_squares_driver(args: Arguments, kwargs: Keywords) -> None:
 
 
 def _contiguous_state(args: Arguments, kwargs: Keywords) -> None:
-    if len(args) != 9 or not cudnn_accepts(args[0]):
+    if not (call := RecurrentCall.of(args)) or not cudnn_accepts(args[0]):
         return
-    is_packed = isinstance(args[3], (list, tuple))
-    for name, state in zip(("hx", "cx"), tensors_in(args[2 if is_packed else 1]), strict=False):
+    for name, state in zip(("hx", "cx"), tensors_in(call.hidden), strict=False):
         # Autocast's cast makes a copy.
         if not state.is_contiguous() and not torch.is_autocast_enabled(KIND):
             error = RuntimeError(f"rnn: {name} is not contiguous")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,12 +28,28 @@ def require_together(first: Any, others: Any, problem: str) -> Place:
     return place
 
 
+class RecurrentCall(NamedTuple):
+    """The arguments of `torch.lstm` and its relatives, which come one place later for a packed sequence."""
+
+    packed: bool
+    hidden: Any
+    weights: Any
+    training: bool
+
+    @classmethod
+    def of(cls, args: Arguments) -> RecurrentCall | None:
+        if len(args) != 9:
+            return None
+        if isinstance(args[3], (list, tuple)):
+            return cls(True, args[2], args[3], args[7])
+        return cls(False, args[1], args[2], args[6])
+
+
 @handles("lstm", "gru", "rnn_tanh", "rnn_relu")
 def _recurrent(func: Any, args: Arguments, kwargs: Keywords) -> Any:
-    packed = len(args) == 9 and isinstance(args[3], (list, tuple))
-    if len(args) != 9:
+    if not (call := RecurrentCall.of(args)):
         return compute(func, args, kwargs)
-    hidden, weights, training = (args[2], args[3], args[7]) if packed else (args[1], args[2], args[6])
+    packed, hidden, weights, training = call
     if packed and place_of(args[1]) is not CPU:
         error = RuntimeError(f"batch_sizes tensor should be on CPU, but got {place_of(args[1])}")
         refuse("lengths-on-device", error, args[1], "Move a PackedSequence with its own `.to()`.")

@@ -13,6 +13,7 @@ import torch
 from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, KIND, Place
 from accelenv_guest.simulator.rules import declarations
+from accelenv_guest.simulator.rules.support import dtype_name
 
 
 class Operand(NamedTuple):
@@ -193,10 +194,10 @@ def _convolution(operator: Any, operands: list[Operand]) -> Place:
 
 
 def _type(operand: Operand) -> str:
-    name = str(operand.tensor.type()).rpartition(".")[2]
+    name = dtype_name(operand.tensor)
     if operand.place is CPU:
-        return f"torch.{name}"
-    return f"torch.cuda.{name}" if KIND == "cuda" else f"{KIND.upper()}{name.removesuffix('Tensor')}Type"
+        return f"torch.{name}Tensor"
+    return f"torch.cuda.{name}Tensor" if KIND == "cuda" else f"{KIND.upper()}{name}Type"
 
 
 @_rule_for("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")

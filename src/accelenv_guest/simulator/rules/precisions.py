@@ -16,6 +16,7 @@ from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, KIND
 from accelenv_guest.simulator.mode import wrap_handlers
 from accelenv_guest.simulator.rules.determinism import cudnn_accepts
+from accelenv_guest.simulator.rules.layers import RecurrentCall
 from accelenv_guest.simulator.rules.support import dtype_name
 from accelenv_guest.simulator.tags import MIXED, common_place, mark, place_of, tensors_in
 
@@ -102,8 +103,10 @@ def _is_mixture_on_device(args: Arguments, kwargs: Keywords) -> bool:
 
 def _checked(names: list[str], rule: Rule, handler: Handler) -> Handler:
     def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if not _is_mixture_on_device(args, kwargs):
+            return handler(func, args, kwargs)
         given = dict(zip(names, args, strict=False)) | kwargs
-        if not _is_mixture_on_device(args, kwargs) or "input" not in given or not (dtypes := rule(given)):
+        if "input" not in given or not (dtypes := rule(given)):
             return handler(func, args, kwargs)
         cast = {name: mark(given[name].to(dtype), place_of(given[name])) for name, dtype in dtypes.items()}
         leading = [cast.get(name, value) for name, value in zip(names, args, strict=False)]
@@ -120,9 +123,8 @@ def _recurrent(handler: Handler) -> Handler:
     """The CPU's LSTM casts some operands that cuDNN doesn't."""
 
     def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if len(args) == 9 and common_place(args[:1]) is not CPU and cudnn_accepts(args[0]):
-            is_packed = isinstance(args[3], (list, tuple))
-            for role, operands in zip(("hidden", "parameter"), args[2:4] if is_packed else args[1:3], strict=True):
+        if (call := RecurrentCall.of(args)) and place_of(args[0]) is not CPU and cudnn_accepts(args[0]):
+            for role, operands in (("hidden", call.hidden), ("parameter", call.weights)):
                 if odd := [each for each in tensors_in(operands) if each.dtype != args[0].dtype]:
                     problem = (
                         f"Input and {role} tensors are not the same dtype, found input tensor with "
