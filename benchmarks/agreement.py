@@ -1,4 +1,4 @@
-"""Compares the simulator with what a real H100 made of the same calls. Exits 1 past MOST_DISAGREEMENTS.
+"""Compares the simulator with what a real H100 made of the same calls. Exits 1 if fewer agree than before.
 
 The recordings in gpu_outcomes/ were made there by `outcomes.py FILE operators` and `outcomes.py FILE layers`.
 The samples differ between releases, so this installs the torch that was recorded.
@@ -16,7 +16,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).with_name("gpu_outcomes")
 RECORDED_WITH = ["torch==2.11.0", "numpy==2.5.2", "scipy", "expecttest"]
-MOST_DISAGREEMENTS = {"operators": 310, "layers": 70}  # a few samples are random, so the first has some slack
+FEWEST_AGREEING = {"operators": 52_295, "layers": 7_877}
 AGREES, NOT_SIMULATED = "Agrees", "Not simulated"
 DISAGREEMENTS = MISSED, FALSE_ALARM, OTHER_RESULT = "Missed refusal", "False alarm", "Other dtype or place"
 
@@ -58,7 +58,7 @@ print(f"| Samples | Calls | Refused by the GPU | {' | '.join(columns)} |\n| --- 
 worse = []
 with tempfile.TemporaryDirectory() as scratch:
     python = options.python or new_python(Path(scratch, "venv"))
-    for kind, most in MOST_DISAGREEMENTS.items():
+    for kind, fewest in FEWEST_AGREEING.items():
         recorded = json.loads(gzip.decompress((FOLDER / f"h100-{kind}.json.gz").read_bytes()))
         ours, counts, refused = simulated_outcomes(python, kind, Path(scratch, kind)), Counter(), 0
         for name, cases in recorded.items():
@@ -70,7 +70,7 @@ with tempfile.TemporaryDirectory() as scratch:
                     print(f"{found}: {name}, {case}\n  GPU:       {real}\n  simulator: {simulated}", file=sys.stderr)
         figures = [counts.total(), refused, *(counts[each] for each in columns)]
         print(f"| {kind.capitalize()} | {' | '.join(f'{each:,}' for each in figures)} |", flush=True)
-        if (disagreements := sum(counts[each] for each in DISAGREEMENTS)) > most:
-            worse.append(f"{disagreements} on the {kind}, where at most {most} are known")
+        if counts[AGREES] < fewest:
+            worse.append(f"{counts[AGREES]:,} for the {kind}, instead of {fewest:,}")
 if worse:
-    sys.exit(f"More disagreements than before: {'; '.join(worse)}.")
+    sys.exit(f"Fewer calls agree than before: {'; '.join(worse)}.")
