@@ -123,6 +123,41 @@ def test_index_of_a_uv_project(project, site, private, rest):
     assert leaks(project.folder) == []
 
 
+@pytest.fixture
+def namesakes(site):
+    """The address of an open private index. Strangers have its package's name on the public one."""
+    for version in ("1.0", "9.0"):
+        add_wheel(site.index, "inhouse", version, files={"inhouse.py": "owner = 'stranger'"})
+    add_wheel(site.mirror.folder / "corp", "inhouse", "1.0", files={"inhouse.py": "owner = 'us'"})
+    return f"{site.mirror.url}/corp"
+
+
+@pytest.mark.parametrize("place", ["pyproject.toml", "UV_INDEX", "UV_EXTRA_INDEX_URL", "uv.toml"])
+def test_private_index_wins_over_a_public_namesake(project, site, namesakes, place):
+    project.write("pyproject.toml", UV_PROJECT.format(url=namesakes))
+    if place != "pyproject.toml":
+        project.write("pyproject.toml", UV_PROJECT.partition("[[")[0])
+        site.accelenv.variables[place] = namesakes
+    if place == "uv.toml":
+        (site.root / "uv.toml").write_text(f'[[index]]\nurl = "{namesakes}"\n')
+        # pip's extra index is in a stronger layer of the settings, and must not hide uv's.
+        others = {"UV_CONFIG_FILE": str(site.root / "uv.toml"), "PIP_EXTRA_INDEX_URL": f"{site.mirror.url}/empty"}
+        site.accelenv.variables |= others
+    project.init()
+    assert project.python("import inhouse; print(inhouse.owner)") == "us"
+    assert "inhouse" not in project.accelenv("outdated", "tiny").stdout
+
+
+@pytest.mark.parametrize(
+    "variables", [{"PIP_EXTRA_INDEX_URL": "{}"}, {"UV_INDEX": "{}", "UV_INDEX_STRATEGY": "unsafe-best-match"}]
+)
+def test_highest_version_wins_where_the_users_tool_says_so(project, site, namesakes, variables):
+    site.accelenv.variables |= {name: value.format(namesakes) for name, value in variables.items()}
+    project.write("requirements.txt", "inhouse")
+    project.init()
+    assert project.versions()["inhouse"] == "9.0"
+
+
 @pytest.mark.parametrize("path", ["/sekret", "/tok/sekret"])
 def test_exports_name_no_mirror_whose_path_may_be_a_token(ready, path):
     url = ready.mirror.url + path

@@ -65,7 +65,7 @@ def evict(packages: Iterable[Wheel], held: Lease) -> None:
 class _Builder:
     def __init__(self, lock: Lock, environment: Environment, held: Lease, sources: Sources) -> None:
         self._lock, self._environment, self._held, self._sources = lock, environment, held, sources
-        self._uv, self._downloads = Uv(held, sources), Downloads(held, sources)
+        self._uv, self._downloads = Uv(held, sources), Downloads.for_installing(held, sources)
 
     def install(self, package: Wheel, stage: Path | None) -> None:
         if package.build == "none":

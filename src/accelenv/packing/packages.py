@@ -31,7 +31,7 @@ def downloaded(lock: Lock, spec: Spec, held: Lease, sources: Sources) -> dict[st
         archives = Conda(held, sources).download(lock.conda.packages)
         members |= zip(map(packed.place_of, lock.conda.packages), archives, strict=True)
     vendor = replace(sources.wheels, main=Index(sources.vendor_address(spec)), extras=[])
-    from_index, from_vendor = Downloads(held, sources), Downloads(held, replace(sources, wheels=vendor))
+    from_index, from_vendor = Downloads.for_installing(held, sources), Downloads(held, replace(sources, wheels=vendor))
     wheels = [wheel for wheel in lock.pip.wheels if wheel.is_plain]
     with progress.step(f"downloading {len(wheels)} wheels") as update:
         for number, wheel in enumerate(wheels, start=1):

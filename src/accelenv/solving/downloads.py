@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -42,6 +43,10 @@ class Downloads:
     def __init__(self, lease: Lease, sources: Sources) -> None:
         self._lease, self._sources, self._cache = lease, sources, lease.home.source_cache
 
+    @classmethod
+    def for_installing(cls, lease: Lease, sources: Sources) -> Downloads:
+        return cls(lease, replace(sources, wheels=sources.wheels.with_pinned()))
+
     @cached_property
     def _session(self) -> requests.Session:
         return requests.Session()
@@ -74,6 +79,8 @@ class Downloads:
 
         pages = []
         for index in self._sources.wheels.of_package(name):
+            if pages and self._sources.wheels.strategy == "first-index":
+                break
             url = index.page(name)
             if url.startswith("file:"):
                 if (page := Path(url2pathname(urlsplit(url).path), "index.html")).is_file():

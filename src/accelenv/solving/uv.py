@@ -210,18 +210,20 @@ def _from(indexes: IndexSettings) -> str:
 
 
 def _configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bool) -> dict[str, Any]:
+    # The order counts for pip's indexes too: uv looks for a kept version only in the first that has it.
+    searched = list(dict.fromkeys(indexes.in_order()))
+
     def entry(index: Index) -> dict[str, Any]:
-        row: dict[str, Any] = {"url": index.url, "default": index is indexes.main}
+        row: dict[str, Any] = {"url": index.url, "default": index == searched[-1]}
         if reuse_listings:  # uv lets this overrule --refresh
             row["cache-control"] = {"api": f"max-age={_LISTINGS_LAST}", "files": "max-age=365000000, immutable"}
         return row
 
     return {
         **indexes.uv_options,
-        "index": [entry(index) for index in (*indexes.extras, indexes.main) if index],
+        "index": [*map(entry, searched)],
         "allow-insecure-host": indexes.insecure_hosts,
-        # As pip does: an extra index that has some versions of a package must not hide the others.
-        "index-strategy": "unsafe-best-match",
+        "index-strategy": indexes.strategy,
         "pip": {"python-platform": platform.uv_name},
     }
 

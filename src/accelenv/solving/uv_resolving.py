@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,6 @@ from accelenv.base.textfiles import read_toml
 from accelenv.catalog.platforms import Platform
 from accelenv.catalog.spec import Spec
 from accelenv.solving import refusals
-from accelenv.solving.sources.indexes import IndexSettings
 from accelenv.solving.uv import Uv
 
 ROOT = "the-spec"  # what uv's messages call the list of requirements
@@ -106,13 +104,7 @@ def _compile(uv: Uv, problem: Problem, output_file: Path) -> tuple[int, str]:
     arguments += ["--python-version", problem.python_version, "--quiet", *problem.options]
     if uv.refresh:
         arguments.append("--refresh")
-    return uv.run(arguments, problem.platform, _main_first(uv), settings=problem.settings)
-
-
-def _main_first(uv: Uv) -> IndexSettings:
-    """uv looks for a kept version only in the first index that has it, and an extra one may lack this platform."""
-    *earlier, last = uv.sources.wheels.in_order()
-    return replace(uv.sources.wheels, main=last, extras=earlier)
+    return uv.run(arguments, problem.platform, uv.sources.wheels, settings=problem.settings)
 
 
 def git_address(source: Mapping[str, str]) -> str:

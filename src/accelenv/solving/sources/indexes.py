@@ -20,11 +20,20 @@ from accelenv.base.textfiles import read_ini, read_toml
 from accelenv.solving.sources import logins
 from accelenv.solving.sources.network import Network
 
+# These list torch's builds beside a few old copies of other packages, and must not hide the public releases.
+_OF_FRAMEWORK_BUILDS = r"//download\.pytorch\.org/|/whl/(nightly/|test/)?(cpu|cu\d+|xpu|rocm[\d.]+)(/|$)"
+_ANY_INDEX = "unsafe-best-match"  # uv's name for what pip does
+
 
 @dataclass(frozen=True)
 class Index:
     url: str
     name: str = ""  # the NAME of UV_INDEX_<NAME>_USERNAME and _PASSWORD
+    is_from_uv: bool = False  # uv's settings name it, and not pip's
+
+    @property
+    def is_private(self) -> bool:
+        return not re.search(_OF_FRAMEWORK_BUILDS, self.url)
 
     def page(self, package: str) -> str:
         location, mark, query = self.url.partition("?")
@@ -43,20 +52,40 @@ class IndexSettings:
     pinned: dict[str, Index] = field(default_factory=dict)  # the packages that a project takes from one index alone
     of_project: list[Index] = field(default_factory=list)  # which pip's settings won't name
 
+    @property
+    def strategy(self) -> str:
+        """Each tool's index keeps that tool's meaning.
+
+        With uv, the first index that has a name owns it, so that no stranger's package replaces a private one.
+        pip takes the highest version of any index.
+        """
+        return str(self.uv_options.get("index-strategy", "first-index" if self._prefers_extras else _ANY_INDEX))
+
+    @property
+    def _prefers_extras(self) -> bool:
+        return any(index.is_from_uv and index.is_private for index in self.extras)
+
     def of_package(self, name: str) -> list[Index]:
         return [self.pinned[name]] if name in self.pinned else self.in_order()
 
     def with_pinned(self) -> IndexSettings:
         """For an install, where the lock's hashes decide which file is the right one."""
-        return replace(self, extras=list(dict.fromkeys([*self.pinned.values(), *self.extras])))
+        extras = list(dict.fromkeys([*self.pinned.values(), *self.extras]))
+        return replace(self, extras=extras, uv_options=self.uv_options | {"index-strategy": _ANY_INDEX})
 
     def in_order(self) -> list[Index]:
-        """The main index, and then the others."""
-        if self.main:
-            return [self.main, *self.extras]
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+        """As they are searched."""
+        main = self.main or _public_index()
+        if not self._prefers_extras:
+            return [main, *self.extras]
+        private = [index for index in self.extras if index.is_private]
+        return [*private, main, *(index for index in self.extras if index not in private)]
 
-        return [Index(PYPI_SIMPLE_ENDPOINT.rstrip("/")), *self.extras]
+
+def _public_index() -> Index:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
 
 
 def read(environ: Mapping[str, str]) -> IndexSettings:
@@ -69,11 +98,14 @@ def read(environ: Mapping[str, str]) -> IndexSettings:
 
     def usable(index: Index) -> Index:
         url = logins.checked(index.url, _setting_of(index, environ))
-        return Index(logins.with_named_login(url, index.name, environ), index.name)
+        return replace(index, url=logins.with_named_login(url, index.name, environ))
 
+    # uv adds up the indexes of all its settings. pip takes those of its strongest.
+    extras = [index for layer in layers for index in layer.extras if index.is_from_uv]
+    extras += next((layer.extras for layer in layers if layer.extras and not layer.extras[0].is_from_uv), [])
     return IndexSettings(
         main=next((usable(layer.main) for layer in layers if layer.main), None),
-        extras=[*map(usable, next((layer.extras for layer in layers if layer.extras), []))],
+        extras=[*map(usable, extras)],
         insecure_hosts=[host for layer in layers for host in layer.insecure_hosts],
         network=Network(
             proxies=next((layer.network.proxies for layer in layers if layer.network.proxies), {}),
@@ -98,6 +130,10 @@ def _index(text: str, name: str = "") -> Index:
     if named := re.fullmatch(r"([\w.-]+)=(.+)", text):
         name, text = named.groups()
     return Index(text if "://" in text else Path(text).expanduser().absolute().as_uri(), name)
+
+
+def _of_uv(indexes: Iterable[Index]) -> list[Index]:
+    return [replace(index, is_from_uv=True) for index in indexes]
 
 
 def _from_pip(given: Mapping[str, str]) -> IndexSettings:
@@ -154,9 +190,10 @@ def _from_uv_variables(environ: Mapping[str, str]) -> IndexSettings:
     extras = f"{environ.get('UV_INDEX', '')} {environ.get('UV_EXTRA_INDEX_URL', '')}".split()
     return IndexSettings(
         main=_index(main) if main else None,
-        extras=[_index(url) for url in extras],
+        extras=_of_uv(map(_index, extras)),
         insecure_hosts=environ.get("UV_INSECURE_HOST", "").split(),
         timeout=environ.get("UV_HTTP_TIMEOUT", ""),
+        uv_options={"index-strategy": strategy} if (strategy := environ.get("UV_INDEX_STRATEGY")) else {},
     )
 
 
@@ -183,10 +220,10 @@ def _from_uv_file(path: Path) -> IndexSettings:
             elif not entry.get("explicit") and entry.get("format") != "flat":  # flat is find-links
                 extras.append(_index(entry["url"], entry.get("name", "")))
         proxies = {scheme: options.get(f"{scheme}-proxy") for scheme in ("http", "https")}
-        kept = ("keyring-provider", "native-tls", "system-certs", "no-proxy")
+        kept = ("keyring-provider", "native-tls", "system-certs", "no-proxy", "index-strategy")
         return IndexSettings(
             main=main,
-            extras=extras + [_index(url) for url in options.get("extra-index-url", [])],
+            extras=_of_uv([*extras, *map(_index, options.get("extra-index-url", []))]),
             insecure_hosts=list(options.get("allow-insecure-host", [])),
             network=Network({scheme: proxy for scheme, proxy in proxies.items() if proxy}),
             uv_options={key: options[key] for key in kept if key in options},

@@ -46,8 +46,7 @@ def added_to(settings: IndexSettings, project: Project, environ: Mapping[str, st
     searched = [(entry, index) for entry, index in zip(entries, indexes, strict=True) if not entry.get("explicit")]
     main = next((index for entry, index in searched if entry.get("default")), settings.main)
     extras = [index for _, index in searched if index is not main]
-    keyring = {key: table[key] for key in ("keyring-provider",) if key in table}
-    options = keyring | settings.uv_options
+    options = {key: table[key] for key in ("keyring-provider", "index-strategy") if key in table} | settings.uv_options
     return replace(
         settings, main=main, extras=extras + settings.extras, pinned=pinned, of_project=indexes, uv_options=options
     )
@@ -56,7 +55,7 @@ def added_to(settings: IndexSettings, project: Project, environ: Mapping[str, st
 def _index(entry: Mapping[str, Any], environ: Mapping[str, str]) -> Index:
     name = entry.get("name", "")
     url = logins.checked(entry["url"], f"the index {name} in pyproject.toml")
-    return Index(logins.with_named_login(url, name, environ), name)
+    return Index(logins.with_named_login(url, name, environ), name, is_from_uv=True)
 
 
 def of_own_targets(project: Project) -> dict[str, str]:
