@@ -7,7 +7,7 @@ import tempfile
 
 from timing import seconds
 
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 ACCELENV = [sys.executable, "-m", "accelenv"]
 

@@ -15,9 +15,9 @@ from uv import find_uv_bin
 
 from accelenv.base import lease
 from accelenv.base.home import Home
-from accelenv.catalog.lock import Lock
-from accelenv.solving.conda import Conda
-from accelenv.solving.sources import Sources
+from accelenv.model.lock import Lock
+from accelenv.network.sources import Sources
+from accelenv.tools.conda import Conda
 
 PIXI = "pixi=0.69"
 FRAMEWORKS = ("torch", "tensorflow", "jax", "keras")

@@ -13,10 +13,10 @@ from contenders import Contender
 from timing import Seconds, median, timed
 
 from accelenv.base.processes import usable_cores
-from accelenv.catalog import targets
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import lock_for_this_machine
-from accelenv.solving.sources import Sources
+from accelenv.model import targets
+from accelenv.network.sources import Sources
+from accelenv.project.workspace import Workspace
 
 STARTS = 20  # of `run` in each round
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import rattler
 
-from accelenv.solving.sources import Sources
+from accelenv.network.sources import Sources
 
 GROUPS = {
     "linters": ["actionlint=1.7.12", "shellcheck=0.11.0"],

@@ -2,8 +2,8 @@
 
 import sys
 
-from accelenv.catalog import targets
 from accelenv.hardware import accelerators
+from accelenv.model import targets
 from accelenv.runtimes.images import dockerfile
 
 

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import click
 
-from accelenv.catalog import project_settings, variables
+from accelenv.base import variables
 from accelenv.cli import accelenv
 from accelenv.diagnosis import causes
 from accelenv.hardware import cards
 from accelenv.jobs import profiles
+from accelenv.project import settings as project_settings
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs/reference"
 
@@ -104,7 +105,7 @@ def profile_rows() -> Iterator[list[str]]:
 
 
 def settings_page() -> Iterator[str]:
-    yield heading("Settings", "catalog/project_settings.py and jobs/profiles.py")
+    yield heading("Settings", "project/settings.py and jobs/profiles.py")
     yield "A flag overrides a [variable](variables.md), and a variable overrides the settings on this page."
     yield "## Project settings"
     yield "These keys go in `[tool.accelenv]`, in the `pyproject.toml` of a [project](../how-to/projects.md)."
@@ -127,7 +128,7 @@ def settings_page() -> Iterator[str]:
 
 
 def variables_page() -> Iterator[str]:
-    yield heading("Environment variables", "src/accelenv/catalog/variables.py")
+    yield heading("Environment variables", "src/accelenv/base/variables.py")
     yield "## Variables that you can set"
     yield (
         "A flag overrides its variable, and a variable overrides a [setting](settings.md). accelenv also reads the "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 source, destination = map(Path, sys.argv[1:])
 # No import statement leads to these: they are started as programs, or found by the accelerators' registry.
-waiting = ["accelenv.runtimes.images.populate", "accelenv.solving.rattler_worker", "accelenv_guest.compile_sources"]
+waiting = ["accelenv.runtimes.images.populate", "accelenv.tools.rattler_worker", "accelenv_guest.compile_sources"]
 waiting += [
     f"accelenv.hardware.accelerators.{path.stem}" for path in source.glob("accelenv/hardware/accelerators/[a-z]*.py")
 ]

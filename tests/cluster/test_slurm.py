@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from accelenv.catalog.workspace import Workspace
 from accelenv.jobs.survey import survey
+from accelenv.project.workspace import Workspace
 from support.jobs import AWKWARD, ECHO, FOLDER, received, rendered, ticket
 
 

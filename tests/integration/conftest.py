@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from accelenv.base.home import Home
-from accelenv.catalog import targets
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware.system import this_system
+from accelenv.model import targets
+from accelenv.project.workspace import Workspace
 from support.command import Accelenv
 from support.sabotage import Sabotage
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.workspace import Workspace
 from accelenv.conformance.runner import run_suite
 from accelenv.environments.store import Environment
+from accelenv.model import targets
+from accelenv.model.lock import Lock, variants
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
 

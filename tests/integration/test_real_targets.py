@@ -6,9 +6,9 @@ import pytest
 
 from accelenv.base import resources
 from accelenv.base.home import Home
-from accelenv.catalog import targets
 from accelenv.commands.choosing import lock_for_this_machine
 from accelenv.environments import preflight
+from accelenv.model import targets
 from support.command import Accelenv
 
 SEEN_BY_KERAS = "import keras; print(keras.backend.backend())"

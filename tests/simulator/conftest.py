@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from accelenv.catalog import targets
 from accelenv.hardware.system import this_system
+from accelenv.model import targets
 from support.command import Accelenv
 from support.foreign import new_conda_environment
 

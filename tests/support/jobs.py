@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.submit import job_for
 from accelenv.jobs import schedulers
 from accelenv.jobs.launcher import Launcher
 from accelenv.jobs.records import Record
+from accelenv.project.workspace import Workspace
 
 AWKWARD = [
     *("", " ", "two words", "it's", '"', "\\", "$HOME", "$$", "${local_rank}", "$(touch made)", "`touch made`", "%j"),

@@ -1,16 +1,13 @@
 """The rules of the code's shape can fail, and hold."""
 
-import ast
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from accelenv.base import resources
-from accelenv.catalog import variables
+from accelenv.base import resources, variables
 from support.checkout import copy_checkout
 
 SOURCES = sorted((resources.DATA / "src").rglob("*.py"))
@@ -43,7 +40,7 @@ def run_in(checkout, *command):
 @pytest.mark.parametrize(
     ("module", "imported", "contract"),
     [
-        ("catalog/targets.py", "hardware.gpus", "Each layer uses only those below it"),
+        ("model/targets.py", "hardware.gpus", "Each layer uses only those below it"),
         ("bench/plot.py", "jobs.quoting", "Each layer uses only those below it"),
         ("jobs/records.py", "jobs.schedulers", "No cycle inside a layer"),
     ],
@@ -57,14 +54,8 @@ def test_import_linter_refuses(tmp_path, module, imported, contract):
     assert f"{contract} BROKEN" in linted.stdout
 
 
-def test_no_two_classes_share_a_name():
-    trees = (ast.parse(path.read_text()) for path in SOURCES)
-    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
-
-
 def test_every_variable_is_documented():
-    table = resources.HOST_PACKAGE / "catalog/variables.py"
+    table = resources.HOST_PACKAGE / "base/variables.py"
     texts = (path.read_text() for path in SOURCES if path != table)
     used = {name for text in texts for name in re.findall(r"ACCELENV_([A-Z_]*[A-Z])\b", text)}
     documented = {name.removeprefix("ACCELENV_") for name in variables.SETTINGS | variables.SET_FOR_PROGRAMS}

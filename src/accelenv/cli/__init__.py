@@ -8,7 +8,6 @@ import click
 
 from accelenv import __version__
 from accelenv.base import secrets
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli import (
     benchmarking,
     completion,
@@ -29,6 +28,7 @@ from accelenv.cli import (
 )
 from accelenv.cli.common import add_shared_options
 from accelenv.commands import starting
+from accelenv.project.workspace import Workspace
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import (
     CommandWithTail,
     json_option,
     print_json,
     target_argument,
 )
+from accelenv.project.workspace import Workspace
 
 _MODELS = ("mlp", "text", "lstm", "resnet")
 

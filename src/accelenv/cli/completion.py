@@ -8,7 +8,7 @@ from functools import partial
 import click
 
 from accelenv.base.errors import AccelenvError
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 Names = Callable[[Workspace], Iterable[str]]
 

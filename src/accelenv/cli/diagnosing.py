@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import json_option, print_json
+from accelenv.project.workspace import Workspace
 
 _FILE = click.Path(path_type=Path)
 

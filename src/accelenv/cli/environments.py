@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from accelenv.base import messages
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import (
     json_option,
     print_json,
     print_table,
     target_argument,
 )
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
     from accelenv.commands.cleanup import Cleared

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from accelenv.base import messages, secrets, units
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import json_option, print_json, print_table
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
     from accelenv.commands.jobs import Followed

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from accelenv.base import messages
-from accelenv.catalog.platforms import PLATFORMS
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import json_option, print_json, print_table, target_argument
+from accelenv.knowledge.platforms import PLATFORMS
+from accelenv.project.workspace import Workspace
 
 _platform = click.option(
     "--platform",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import engine_option, registry_option, target_argument
+from accelenv.project.workspace import Workspace
 
 _PLATFORMS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 

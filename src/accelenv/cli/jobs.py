@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import CommandWithTail, backend_option, registry_option
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
     from accelenv.commands.submit import Submission

@@ -9,9 +9,9 @@ import click
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog.platforms import PLATFORMS
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import json_option, print_json, print_table, steering_options, target_argument
+from accelenv.knowledge.platforms import PLATFORMS
+from accelenv.project.workspace import Workspace
 
 
 @click.command()

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from accelenv.catalog.platforms import PLATFORMS
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import target_argument
+from accelenv.knowledge.platforms import PLATFORMS
+from accelenv.project.workspace import Workspace
 
 
 @click.command()

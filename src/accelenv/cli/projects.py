@@ -8,8 +8,8 @@ import click
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import backend_option, device_option, steering_options, target_argument
+from accelenv.project.workspace import Workspace
 
 _packages = click.argument("packages", metavar="PACKAGE...", nargs=-1, required=True)
 _conda = click.option("--conda", is_flag=True, help="The packages are conda's, not pip's.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import (
     CommandWithTail,
     backend_option,
@@ -13,6 +12,7 @@ from accelenv.cli.common import (
     engine_option,
     target_argument,
 )
+from accelenv.project.workspace import Workspace
 
 native_option = click.option("--native", is_flag=True, help="Use the environment on this machine.")
 image_option = click.option("--image", is_flag=True, help="Use the target's container image.")

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import click
 
 from accelenv.base import messages
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import backend_option, device_option, target_argument
+from accelenv.project.workspace import Workspace
 
 _dialect_option = click.option(
     "--shell",

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 
 class _EndsAtTheProgram(click.Command):

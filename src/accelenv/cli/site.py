@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 
 @click.group()

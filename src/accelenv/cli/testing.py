@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.cli.common import CommandWithPytestTail, engine_option, json_option, target_argument
 from accelenv.cli.running import image_option, native_option, require_one_form
+from accelenv.project.workspace import Workspace
 
 
 @click.command(cls=CommandWithPytestTail)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from accelenv.catalog import project_settings
-from accelenv.catalog import spec as specs
-from accelenv.catalog.graph import Graph
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import package_name
-from accelenv.catalog.workspace import Workspace
-from accelenv.solving.fitting import wishes
-from accelenv.solving.fitting.knowledge import FRAMEWORK_OF, PYPI_NAMES
-from accelenv.solving.reading.declared import Entry
+from accelenv.knowledge.names import package_name
+from accelenv.knowledge.packages import FRAMEWORK_OF, PYPI_NAMES
+from accelenv.locking import requirements as wishes
+from accelenv.model import definition as specs
+from accelenv.model.graph import Graph
+from accelenv.model.lock import Lock
+from accelenv.model.requirement import Entry
+from accelenv.project import settings as project_settings
+from accelenv.project.workspace import Workspace
 
 
 class Asked(NamedTuple):

@@ -12,9 +12,9 @@ from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.textfiles import write_files
 from accelenv.bench import analysis, comparing, own_program, report
 from accelenv.bench.plot import as_svg
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.run import native_runtime
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.native import NativeRuntime
 
 _SECONDS_TO_REPORT = 1

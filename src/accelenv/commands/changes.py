@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from accelenv.base import messages
-from accelenv.catalog import targets
-from accelenv.catalog.graph import Graph, Node
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.packages import is_core, is_gpu_runtime
-from accelenv.catalog.projects import Project
-from accelenv.catalog.wheel_lock import Wheel
 from accelenv.commands.asked import graph_of
-from accelenv.solving.projects.locking import if_locked
+from accelenv.knowledge.names import is_core, is_gpu_runtime
+from accelenv.model import targets
+from accelenv.model.graph import Graph, Node
+from accelenv.model.lock import Lock, variants
+from accelenv.project.format_1 import if_locked
+from accelenv.project.projects import Project
+from accelenv.project.wheel_lock import Wheel
 
 Place = tuple[str, str]  # a target and a platform
 

@@ -6,22 +6,21 @@ from typing import TYPE_CHECKING
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
-from accelenv.catalog.targets import Target
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System, this_system, variant_for
+from accelenv.model.targets import Target
+from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
 
 def lock_if_new(workspace: Workspace) -> None:
     """Lock a project that has no locks at all, such as a new copy of an example. No question calls this."""
     project = workspace.project
     if project and not project.locks.exists():
-        from accelenv.solving import relocking
-        from accelenv.solving.projects import transaction
+        from accelenv.project import relocking, transaction
 
         messages.say(f"{project.root} has no locks yet")
         relocked = relocking.relock(project, workspace)
@@ -35,7 +34,7 @@ def require_current_locks(workspace: Workspace) -> None:
             raise CheckFailed(f"{project.root} has no locks yet.", "Run `accelenv lock`.")
         project.require_current_locks()
         if project.has_touched_files():
-            from accelenv.solving.fitting import stamp
+            from accelenv.project import stamp
 
             stamp.require_same_wishes(project, workspace.environ)
 
@@ -80,6 +79,6 @@ def variant_for_this_machine(target: Target) -> Variant:
 
 
 def lock_for_this_machine(target: Target) -> Lock:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
     return Lock.load(variant_for_this_machine(target))

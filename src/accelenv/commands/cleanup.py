@@ -13,7 +13,6 @@ from accelenv.base import lease, messages
 from accelenv.base.disk_usage import DiskUsage
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.home import Home
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.inventory import last_use_of, state_of, target_of
 from accelenv.environments import cache_entries, users
 from accelenv.environments.current_locks import CurrentLocks
@@ -22,6 +21,7 @@ from accelenv.jobs import stores
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
 from accelenv.jobs.survey import DAYS_OF_HISTORY, is_old, survey
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images.dockerfile import has_image
 from accelenv.runtimes.images.recipe import Recipe

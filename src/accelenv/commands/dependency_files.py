@@ -6,13 +6,14 @@ import os
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog import project_settings
-from accelenv.catalog.workspace import Workspace
-from accelenv.solving.fitting import frameworks, wishes
-from accelenv.solving.fitting.knowledge import FRAMEWORK_OF
-from accelenv.solving.projects.editing import Pyproject
-from accelenv.solving.reading import repository
-from accelenv.solving.reading.declared import Declared
+from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.locking import frameworks
+from accelenv.locking import requirements as wishes
+from accelenv.model.requirement import Declared
+from accelenv.project import settings as project_settings
+from accelenv.project.editing import Pyproject
+from accelenv.project.workspace import Workspace
+from accelenv.repository import dependencies as repository
 
 
 def choose_files(file: Pyproject, workspace: Workspace) -> None:

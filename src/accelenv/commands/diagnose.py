@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
-    from accelenv.catalog.projects import Project
     from accelenv.diagnosis.doctor.diagnosis import Diagnosis
     from accelenv.diagnosis.doctor.facts import Facts
     from accelenv.diagnosis.explain.ranking import Explanation
+    from accelenv.project.projects import Project
 
 
 def examine(workspace: Workspace, python: str | None, target: str | None, deep_timeout: float | None) -> Facts:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from accelenv.base import messages
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog import framework_gaps
-from accelenv.catalog.framework_gaps import Gap
-from accelenv.catalog.targets import Target
-from accelenv.catalog.variant import Variant
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware.gpus import Gpus
 from accelenv.hardware.system import this_system
+from accelenv.knowledge import framework_gaps
+from accelenv.knowledge.framework_gaps import Gap
+from accelenv.model.targets import Target
+from accelenv.model.variant import Variant
 from accelenv.runtimes.plan import Request
 
 
@@ -20,7 +20,7 @@ def of_this_machine(target: Target, gpus: Gpus) -> list[Gap]:
         return []
     if not any(map(framework_gaps.is_in_any, accelerators.of(target).capabilities(gpus))):
         return []  # most GPUs are in none, and `run` then has no need to parse the lock
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
     return fit.gaps_here(Lock.load(Variant(target, target.platform(platform))), gpus)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from accelenv.base import messages
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target, lock_if_new
 from accelenv.hardware.system import this_system
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images import build as building
 from accelenv.runtimes.images import dockerfile

@@ -6,11 +6,11 @@ import contextlib
 from pathlib import Path
 
 from accelenv.base import messages
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import gaps
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
 from accelenv.hardware import gpus
 from accelenv.jobs.kit import Kit
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.native import NativeRuntime
 
 

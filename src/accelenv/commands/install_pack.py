@@ -10,15 +10,15 @@ from pathlib import Path
 
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot, OutOfSpace
-from accelenv.catalog import projects
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import install
+from accelenv.environments import packed
 from accelenv.hardware.system import this_system
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
 from accelenv.packing import project_files
 from accelenv.packing.archive import Manifest, Pack
-from accelenv.solving import packed
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 
 
 def install_pack(workspace: Workspace, name: str, path: Path, repair: bool, overwrite: bool) -> Path:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from accelenv.base.disk_usage import DiskUsage
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import cache_entries, users
 from accelenv.environments.current_locks import CurrentLocks
 from accelenv.environments.store import Environment, all_environments
+from accelenv.project.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog.workspace import Workspace
 from accelenv.diagnosis.explain import ranking, reading
 from accelenv.diagnosis.explain.ranking import Match
 from accelenv.jobs import history, outcome, schedulers, survey
@@ -19,6 +18,7 @@ from accelenv.jobs.attempts import number_of
 from accelenv.jobs.history import RecordedJob
 from accelenv.jobs.outcome import Outcome
 from accelenv.jobs.states import Attempt
+from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 _BYTES_OF_LOG = 128_000

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import write_files
-from accelenv.catalog import projects
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.run import native_runtime
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 
 _SETTINGS = ("ACCELENV_HOME", "ACCELENV_ENVS", "ACCELENV_SITE")
 

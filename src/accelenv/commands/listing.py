@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from accelenv.catalog.conda_lock import CondaPackage
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.wheel_lock import Wheel
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target
 from accelenv.commands.targets import nearest_lock
 from accelenv.environments import unlocked
 from accelenv.environments.store import Environment
+from accelenv.knowledge.names import canonical_name
+from accelenv.project.conda_lock import CondaPackage
+from accelenv.project.wheel_lock import Wheel
+from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Sequence
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, SourceUnavailable
-from accelenv.catalog import freshness, project_settings
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.projects import Project
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import asked, changes, outdated, projects
 from accelenv.commands.choosing import choose_target, lock_if_new, require_current_locks
 from accelenv.commands.steering import SteeringFlags
 from accelenv.commands.targets import nearest_lock
-from accelenv.solving import update
-from accelenv.solving.export import WRITERS
-from accelenv.solving.projects.editing import Pyproject
-from accelenv.solving.sources import Sources
-from accelenv.solving.update import Upgrade
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.lock import Lock, variants
+from accelenv.model.variant import Variant
+from accelenv.network.sources import Sources
+from accelenv.project import freshness, update
+from accelenv.project import settings as project_settings
+from accelenv.project.editing import Pyproject
+from accelenv.project.export import WRITERS
+from accelenv.project.projects import Project
+from accelenv.project.update import Upgrade
+from accelenv.project.workspace import Workspace
 
 
 def check(workspace: Workspace, names: Sequence[str]) -> list[str]:

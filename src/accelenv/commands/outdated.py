@@ -18,22 +18,23 @@ from rattler import Version as CondaVersion
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import SourceUnavailable
 from accelenv.base.home import Home
-from accelenv.catalog import freshness, project_settings
-from accelenv.catalog.graph import Node, conda_name
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import canonical_name, is_core
-from accelenv.catalog.wheel_lock import Wheel
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import asked
 from accelenv.commands.choosing import choose_target
 from accelenv.commands.targets import nearest_lock
 from accelenv.commands.tree import lack_of_edges
-from accelenv.solving.fitting import wishes
-from accelenv.solving.fitting.knowledge import FRAMEWORK_OF
-from accelenv.solving.newest import Newest, Newests
-from accelenv.solving.projects.locking import base_of, if_locked
-from accelenv.solving.reading.declared import Entry
-from accelenv.solving.sources import Sources
+from accelenv.knowledge.names import canonical_name, is_core
+from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.locking import requirements as wishes
+from accelenv.locking.newest import Newest, Newests
+from accelenv.model.graph import Node, conda_name
+from accelenv.model.lock import Lock
+from accelenv.model.requirement import Entry
+from accelenv.network.sources import Sources
+from accelenv.project import freshness
+from accelenv.project import settings as project_settings
+from accelenv.project.format_1 import base_of, if_locked
+from accelenv.project.wheel_lock import Wheel
+from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 

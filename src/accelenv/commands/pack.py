@@ -8,14 +8,14 @@ from pathlib import Path
 
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog import freshness
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.project_settings import warn_of_apt_packages
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.network.sources import Sources
 from accelenv.packing import archive, packages, project_files, tool
-from accelenv.solving.sources import Sources
+from accelenv.project import freshness
+from accelenv.project.settings import warn_of_apt_packages
+from accelenv.project.workspace import Workspace
 
 
 def pack(workspace: Workspace, name: str, platform: str | None, output: Path | None, included: Sequence[Path]) -> Path:

@@ -15,27 +15,27 @@ from packaging.requirements import InvalidRequirement, Requirement
 from accelenv.base import lease, processes, secrets
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed
 from accelenv.base.textfiles import write_files
-from accelenv.catalog import project_settings, projects, system_packages, targets
-from accelenv.catalog import spec as specs
-from accelenv.catalog.graph import conda_name
-from accelenv.catalog.packages import package_name
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import changes, requirement_files
 from accelenv.commands.dependency_files import choose_files
 from accelenv.commands.steering import SteeringFlags
 from accelenv.environments import unlocked
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
+from accelenv.knowledge.names import package_name
+from accelenv.locking.addressed import AddressedPackages
+from accelenv.model import definition as specs
+from accelenv.model import targets
+from accelenv.model.graph import conda_name
+from accelenv.model.requirement import Entry, Kind
+from accelenv.network.downloads import Downloads
+from accelenv.network.sources import Sources
+from accelenv.project import projects, relocking, system_packages, transaction
+from accelenv.project import settings as project_settings
+from accelenv.project.editing import Pyproject
+from accelenv.project.update import Upgrade
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import devcontainer
-from accelenv.solving import relocking
-from accelenv.solving.downloads import Downloads
-from accelenv.solving.fitting.addressed import AddressedPackages
-from accelenv.solving.projects import transaction
-from accelenv.solving.projects.editing import Pyproject
-from accelenv.solving.reading.declared import Entry, Kind
-from accelenv.solving.sources import Sources
-from accelenv.solving.update import Upgrade
-from accelenv.solving.uv import Uv
+from accelenv.tools.uv import Uv
 
 
 def init(workspace: Workspace, names: Sequence[str], flags: SteeringFlags) -> list[str]:

@@ -10,9 +10,9 @@ from packaging.requirements import Requirement
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.solving.fitting.wishes import ADDRESSED, name_of
-from accelenv.solving.reading import repository
-from accelenv.solving.reading.declared import Entry
+from accelenv.locking.requirements import ADDRESSED, name_of
+from accelenv.model.requirement import Entry
+from accelenv.repository import dependencies as repository
 
 
 class Listed(NamedTuple):

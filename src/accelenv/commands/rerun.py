@@ -10,8 +10,6 @@ from typing import Any
 from accelenv.base import messages
 from accelenv.base.addresses import HIDDEN
 from accelenv.base.errors import AccelenvError, BadInput, MachineCannot
-from accelenv.catalog import projects
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.submit import Earlier, Submission
 from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
@@ -23,6 +21,8 @@ from accelenv.jobs.description import Description, Packages
 from accelenv.jobs.launching.choice import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import EarlierRuntime
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images.recipe import Recipe
 

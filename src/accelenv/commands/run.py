@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from accelenv.base import messages, readings, resources
 from accelenv.base.errors import BadInput
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new, variant_for_this_machine
 from accelenv.environments import known_locks
 from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
+from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
 

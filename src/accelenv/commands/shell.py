@@ -9,10 +9,10 @@ from pathlib import Path
 
 from accelenv.base import execute, messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.run import native_runtime
 from accelenv.environments import use_marks
 from accelenv.environments.store import Environment
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.shells import caller, changes

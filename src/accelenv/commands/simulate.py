@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import (
     choose_target,
     first_cpu_target,
@@ -16,6 +15,7 @@ from accelenv.commands.choosing import (
     require_current_locks,
 )
 from accelenv.hardware import cards
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import probes
 from accelenv.runtimes.foreign import ForeignPython
 from accelenv.runtimes.native import NativeRuntime

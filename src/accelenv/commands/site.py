@@ -9,12 +9,12 @@ from pathlib import Path
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
-from accelenv.catalog import projects
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import choose_target, lock_for_this_machine
 from accelenv.environments import bytecode, installer
 from accelenv.environments.site_store import contents
 from accelenv.environments.store import Environment
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 
 
 def install(workspace: Workspace, names: list[str], folder: str | None, repair: bool) -> list[Path]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from accelenv.base import messages, secrets, verbose
 from accelenv.base.errors import MachineCannot
 from accelenv.base.home import Home
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import queued_jobs
+from accelenv.project.workspace import Workspace
 
 _COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "list", "simulate", "doctor", "explain", "bench"}
 _COMMANDS_OF_AN_IMAGE |= {"shell", "activate", "deactivate", "completion"}

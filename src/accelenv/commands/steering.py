@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog import project_settings, projects
-from accelenv.solving.projects.editing import Pyproject
+from accelenv.project import projects
+from accelenv.project import settings as project_settings
+from accelenv.project.editing import Pyproject
 
 
 class SteeringFlags(NamedTuple):

@@ -9,8 +9,6 @@ from typing import Any
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands.choosing import first_cpu_target, lock_for_this_machine, lock_if_new, require_current_locks
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System
@@ -23,6 +21,8 @@ from accelenv.jobs.launching.choice import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import SavedLock
 from accelenv.jobs.schedulers.base import Ticket
+from accelenv.model.targets import Target
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
 

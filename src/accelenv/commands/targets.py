@@ -6,16 +6,16 @@ from typing import Any
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.projects import Project
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import gaps
 from accelenv.commands.choosing import require_current_locks
 from accelenv.environments.store import Environment
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
+from accelenv.model import targets
+from accelenv.model.lock import Lock, variants
+from accelenv.model.targets import Target
+from accelenv.project.projects import Project
+from accelenv.project.workspace import Workspace
 
 
 def describe_all(workspace: Workspace) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _is_locked(target: Target) -> bool:
 
 
 def _not_yet_locked(project: Project, workspace: Workspace) -> list[Target]:
-    from accelenv.catalog import project_settings
+    from accelenv.project import settings as project_settings
 
     return [
         targets.pick(choice.origin, workspace.shipped_targets)._replace(

@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import gaps, test_foreign
 from accelenv.commands.choosing import choose_target, first_cpu_target, lock_for_this_machine, lock_if_new
 from accelenv.commands.test_foreign import ForeignOptions
@@ -22,6 +20,8 @@ from accelenv.environments.store import Environment
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.device import Device
 from accelenv.hardware.system import this_system, variant_for
+from accelenv.model.targets import Target
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.images import dockerfile
 from accelenv.runtimes.images import engine as engines

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.catalog.workspace import Workspace
 from accelenv.conformance import runner
 from accelenv.conformance.foreign import choice, suite
 from accelenv.conformance.foreign.survey import Survey, frameworks_to_check, parse_frameworks
@@ -17,6 +16,7 @@ from accelenv.conformance.result import Result
 from accelenv.hardware import gpus
 from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.device import Device
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.foreign import ForeignPython
 from accelenv.runtimes.foreign_image import DoesNotStart, ForeignImage

@@ -8,15 +8,15 @@ from typing import Any
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.catalog import freshness
-from accelenv.catalog.graph import Graph
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.wheel_lock import Wheel
-from accelenv.catalog.workspace import Workspace
 from accelenv.commands import asked
 from accelenv.commands.choosing import choose_target
 from accelenv.commands.targets import nearest_lock
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.graph import Graph
+from accelenv.model.lock import Lock
+from accelenv.project import freshness
+from accelenv.project.wheel_lock import Wheel
+from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 

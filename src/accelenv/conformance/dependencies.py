@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import canonical_name
 from accelenv.environments.inspection.packages import Package
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.lock import Lock
 
 # A Python file or a compiled module. A plain `libfoo.so` is a C library, which can't be imported.
 _MODULE_FILE = re.compile(r"(\w+)\.(?:py|(?:cpython-[\w-]+|abi3)\.so)|(?!lib)(\w+)\.so")

@@ -16,8 +16,8 @@ from accelenv.base import secrets
 from accelenv.base.errors import BadInput
 from accelenv.base.formats import REPORT_FORMAT
 from accelenv.base.textfiles import write_files
-from accelenv.catalog.lock import Lock
 from accelenv.conformance.result import Result, Unlocked
+from accelenv.model.lock import Lock
 
 _FILES = ("report.json", "report.md", "junit.xml")
 _MEANING = {

@@ -10,8 +10,8 @@ from typing import Any
 
 from accelenv.base.errors import CheckFailed
 from accelenv.base.messages import quote
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.targets import Target
+from accelenv.model.lock import Lock
+from accelenv.model.targets import Target
 
 _SEES_THE_DEVICE = "test_placement.py::test_framework_sees_the_device"
 _IMPORTS_A_DEPENDENCY = "test_integrity.py::test_direct_dependency_imports"

@@ -16,10 +16,10 @@ from typing import Any
 from accelenv.base import processes, progress, resources
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
-from accelenv.catalog.targets import Target
 from accelenv.conformance import subject
 from accelenv.conformance.result import Check, Result
 from accelenv.hardware.device import Device
+from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.simulation.session import Simulation

@@ -8,15 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from accelenv.catalog import framework_gaps
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import is_core, is_gpu_runtime
-from accelenv.catalog.targets import Target
 from accelenv.conformance import dependencies
 from accelenv.environments.inspection import files, gpu_libraries, left_out, packages, versions
 from accelenv.environments.inspection.packages import Package
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
+from accelenv.knowledge import framework_gaps
+from accelenv.knowledge.names import is_core, is_gpu_runtime
+from accelenv.model.lock import Lock
+from accelenv.model.targets import Target
 from accelenv.runtimes import bundled_libraries
 
 # Distributions that hold the same module under another name.

@@ -16,7 +16,7 @@ from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
 from accelenv.environments import import_graph
 from accelenv.environments.store import Environment, all_environments
-from accelenv.solving import failures
+from accelenv.tools import failures
 
 _MOST_PROCESSES = 8  # login nodes have many cores, and rules about taking them all
 _NEVER_IMPORTED = {"tests", "__pycache__"}

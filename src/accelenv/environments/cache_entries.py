@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.home import Home
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import canonical_name
 from accelenv.environments.store import Environment
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.lock import Lock
 
 
 class CacheEntry(NamedTuple):

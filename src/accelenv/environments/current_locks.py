@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accelenv.base.errors import AccelenvError
-from accelenv.catalog import projects, targets
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import known_projects
 from accelenv.environments.store import Environment, all_environments
+from accelenv.model import targets
+from accelenv.model.lock import Lock, variants
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 
 
 @dataclass

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from accelenv.base import messages
 from accelenv.base.errors import CheckFailed, ToolFailed
-from accelenv.catalog.lock import Lock
 from accelenv.environments import source_builds
-from accelenv.solving.conda import Conda
-from accelenv.solving.uv import Uv
+from accelenv.model.lock import Lock
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 
 def until_intact(lock: Lock, conda: Conda, uv: Uv, attempt: Callable[[set[str]], set[str]]) -> None:

@@ -11,16 +11,12 @@ from accelenv.base.errors import CheckFailed, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.textfiles import write_files
-from accelenv.catalog import freshness
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import is_core
-from accelenv.catalog.spec import Spec
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import (
     activation,
     bytecode,
     cxx_runtime,
     fetching,
+    packed,
     preflight,
     site_cache,
     source_builds,
@@ -33,9 +29,13 @@ from accelenv.environments.repairing import Repair
 from accelenv.environments.store import Environment, Receipt
 from accelenv.environments.unsharing import Unsharer
 from accelenv.hardware.system import this_system
-from accelenv.solving import packed
-from accelenv.solving.conda import Conda
-from accelenv.solving.uv import Uv
+from accelenv.knowledge.names import is_core
+from accelenv.model.definition import Spec
+from accelenv.model.lock import Lock
+from accelenv.project import freshness
+from accelenv.project.workspace import Workspace
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 # How closely an environment that is already there gets examined before it is accepted.
 Scrutiny = Literal["receipt", "sizes", "contents"]

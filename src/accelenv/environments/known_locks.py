@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from accelenv.base import readings
 from accelenv.base.errors import AccelenvError
 from accelenv.base.textfiles import read_text
-from accelenv.catalog.variant import Variant
+from accelenv.model.variant import Variant
 
 if TYPE_CHECKING:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
 
 def digest(variant: Variant) -> str | None:
@@ -21,7 +21,7 @@ def digest(variant: Variant) -> str | None:
 
 
 def load(variant: Variant) -> Lock:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
     text = _text(variant)
     lock = Lock.load(variant)

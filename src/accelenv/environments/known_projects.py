@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from accelenv.base.home import Home
-from accelenv.catalog.projects import Project
+from accelenv.project.projects import Project
 
 _DISK_FORMAT = "1"
 

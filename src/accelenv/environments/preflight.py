@@ -10,12 +10,12 @@ from accelenv.base import messages
 from accelenv.base.disk_usage import Room
 from accelenv.base.errors import MachineCannot
 from accelenv.base.home import Home
-from accelenv.catalog.conda_lock import CondaPackage
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.wheel_lock import Wheel
 from accelenv.environments import cache_entries, quotas
 from accelenv.hardware.system import System
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.lock import Lock
+from accelenv.project.conda_lock import CondaPackage
+from accelenv.project.wheel_lock import Wheel
 
 # What an environment takes beyond the cache: bytecode, folders, and copies of all but its large binaries.
 _OWN_SHARE_OF_BYTES = 0.03

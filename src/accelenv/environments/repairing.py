@@ -13,8 +13,6 @@ from pathlib import Path
 
 from accelenv.base import messages, progress, signals
 from accelenv.base.errors import CheckFailed
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.spec import Spec
 from accelenv.environments import fetching, source_builds, unlocked, users
 from accelenv.environments.inspection import packages
 from accelenv.environments.inspection.faults import Faults
@@ -22,8 +20,10 @@ from accelenv.environments.inspection.packages import Package
 from accelenv.environments.merging import Merge
 from accelenv.environments.store import Environment
 from accelenv.environments.unsharing import Unsharer
-from accelenv.solving.conda import Conda
-from accelenv.solving.uv import Uv
+from accelenv.model.definition import Spec
+from accelenv.model.lock import Lock
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 
 class Repair:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
-from accelenv.catalog.lock import Lock
+from accelenv.model.lock import Lock
 
 
 @contextlib.contextmanager

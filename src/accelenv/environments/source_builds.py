@@ -15,19 +15,19 @@ from accelenv.base.lease import Lease
 from accelenv.base.processes import usable_cores
 from accelenv.base.secrets import hidden
 from accelenv.base.textfiles import read_toml
-from accelenv.catalog import local_sources
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import package_name
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.wheel_lock import Wheel
 from accelenv.environments import toolchains
 from accelenv.environments.inspection.packages import site_packages
 from accelenv.environments.store import Environment
-from accelenv.solving import failures, stand_ins
-from accelenv.solving.conda import Conda
-from accelenv.solving.downloads import Downloads, split_git_address
-from accelenv.solving.sources import Sources
-from accelenv.solving.uv import Uv
+from accelenv.knowledge.names import package_name
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.lock import Lock
+from accelenv.network.downloads import Downloads, split_git_address
+from accelenv.network.sources import Sources
+from accelenv.project.wheel_lock import Wheel
+from accelenv.repository import local_sources
+from accelenv.tools import failures, stand_ins
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 _USUAL_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "cython", "packaging")  # which old packages use without asking
 _LINES_OF_A_FAILURE = 30

@@ -17,13 +17,13 @@ from accelenv.base.errors import BadInput
 from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json
-from accelenv.catalog import projects
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection import LAYER_BASE
+from accelenv.model.variant import Variant
+from accelenv.project import projects
+from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
 RECEIPT_FORMAT = 1
 RECEIPT = "accelenv.json"
@@ -167,7 +167,7 @@ def project_of(variant: Variant, workspace: Workspace) -> Path | None:
 
 
 def _is_shipped(digest: str, variant: Variant, workspace: Workspace) -> bool:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
     target = workspace.shipped_targets.get(variant.target.name)
     if target is None:

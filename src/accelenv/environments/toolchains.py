@@ -10,9 +10,9 @@ from pathlib import Path
 
 from accelenv.base import messages, progress
 from accelenv.base.errors import MachineCannot, Unsolvable
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.wheel_lock import Wheel
-from accelenv.solving.conda import Conda
+from accelenv.model.lock import Lock
+from accelenv.project.wheel_lock import Wheel
+from accelenv.tools.conda import Conda
 
 _GCC = "12"  # every nvcc of CUDA 12 and 13 accepts it, and so does every torch
 _OLDEST_NVCC = 12  # conda-forge has none before it

@@ -14,15 +14,15 @@ from accelenv.base.errors import AccelenvError
 from accelenv.base.formats import require_format
 from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import write_files
-from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.projects import Project
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package
 from accelenv.environments.store import Environment, all_environments, project_of
 from accelenv.hardware.system import this_system
+from accelenv.model import targets
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.project.projects import Project
+from accelenv.project.workspace import Workspace
 
 _FORMAT = 1
 _LOCKED = "accelenv-wheels.json"

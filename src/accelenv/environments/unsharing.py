@@ -15,9 +15,9 @@ from pathlib import Path
 
 from accelenv.base import processes
 from accelenv.base.home import Home
+from accelenv.base.memo import Memo
 from accelenv.environments.inspection import files
 from accelenv.environments.inspection.packages import Package
-from accelenv.solving.memo import Memo
 
 _SMALLEST_LINKED = 256 * 1024
 _SMALLEST_REMEMBERED = 32 * 1024 * 1024  # anything smaller is hashed every time

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from accelenv.base.errors import MachineCannot
 
 if TYPE_CHECKING:
-    from accelenv.catalog.targets import Target
     from accelenv.hardware.container_host import ContainerHost, EngineFacts
     from accelenv.hardware.gpus import Gpus, PciGpu
     from accelenv.hardware.obstacles import Obstacle
+    from accelenv.model.targets import Target
 
 
 class ImageParts(NamedTuple):

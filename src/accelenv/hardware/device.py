@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
 from accelenv.hardware.gpus import Gpus
+from accelenv.model.targets import Target
 
 
 class Device(NamedTuple):

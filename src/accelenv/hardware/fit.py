@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
 from accelenv.hardware.gpus import Gpus
 from accelenv.hardware.system import System
+from accelenv.model.targets import Target
 
 if TYPE_CHECKING:
-    from accelenv.catalog.framework_gaps import Gap
-    from accelenv.catalog.lock import Lock
     from accelenv.hardware.obstacles import Obstacle
+    from accelenv.knowledge.framework_gaps import Gap
+    from accelenv.model.lock import Lock
 
 
 def device_obstacle(target: Target, gpus: Gpus) -> Obstacle | None:
@@ -24,7 +24,7 @@ def device_obstacle(target: Target, gpus: Gpus) -> Obstacle | None:
 
 def gaps_here(lock: Lock, gpus: Gpus) -> list[Gap]:
     """What keeps single frameworks of the target off this machine's GPUs."""
-    from accelenv.catalog import framework_gaps
+    from accelenv.knowledge import framework_gaps
 
     capabilities = accelerators.of(lock.variant.target).capabilities(gpus)
     return [gap for gap in framework_gaps.for_lock(lock) if any(map(gap.includes, capabilities))]

@@ -6,8 +6,8 @@ import os
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.targets import Target
-from accelenv.catalog.variant import Variant
+from accelenv.model.targets import Target
+from accelenv.model.variant import Variant
 
 
 class System(NamedTuple):

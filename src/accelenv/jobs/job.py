@@ -11,9 +11,9 @@ from typing import Any
 
 from accelenv.base import secrets, units
 from accelenv.base.errors import BadInput
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
 from accelenv.jobs.launching import choice
+from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend as backends
 from accelenv.runtimes.images.options import variable_name
 

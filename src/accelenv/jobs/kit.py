@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from accelenv.base import resources
 from accelenv.base.home import Home
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 _MAIN = b"""import os
 

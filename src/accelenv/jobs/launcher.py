@@ -11,13 +11,13 @@ from typing import Any
 
 from accelenv.base import messages, processes
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware.system import this_system
 from accelenv.jobs import quoting
 from accelenv.jobs.job import Job
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.own_python import JobPython
 from accelenv.jobs.step import container
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.apptainer import ApptainerRuntime
 from accelenv.runtimes.images.options import Mount

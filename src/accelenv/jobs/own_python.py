@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from accelenv.base import lease, progress
-from accelenv.catalog import targets
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.platforms import Platform, version_numbers
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.store import Environment
+from accelenv.knowledge.platforms import Platform, version_numbers
+from accelenv.model import targets
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
 
 _NAME = "job-python"
 # accelenv runs on 3.10 only with tomli, which the login node's Python may not have for the kit to copy.
@@ -46,8 +46,8 @@ class JobPython(NamedTuple):
 
     def install(self, workspace: Workspace) -> None:
         from accelenv.environments import installer
-        from accelenv.solving.conda import Conda
-        from accelenv.solving.sources import Sources
+        from accelenv.network.sources import Sources
+        from accelenv.tools.conda import Conda
 
         if not self.is_whole():
             with lease.hold(workspace.home) as held:

@@ -10,14 +10,15 @@ from accelenv.base.errors import AccelenvError, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import read_text, write_files
-from accelenv.catalog import local_sources, targets
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import installer, use_marks
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
 from accelenv.jobs.description import Packages
+from accelenv.model import targets
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
+from accelenv.repository import local_sources
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
 

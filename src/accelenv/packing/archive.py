@@ -19,8 +19,8 @@ from typing import IO, NamedTuple
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.formats import require_format
-from accelenv.solving.downloads import sha256_of
-from accelenv.solving.packed import FORMAT, MANIFEST
+from accelenv.environments.packed import FORMAT, MANIFEST
+from accelenv.network.downloads import sha256_of
 
 _HEADER_SIZE = 8192
 _LAST_LINE_SIZE = 65

@@ -9,19 +9,18 @@ from urllib.parse import quote
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import MachineCannot, SourceUnavailable
 from accelenv.base.lease import Lease
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.spec import Spec
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.wheel_lock import Wheel
-from accelenv.catalog.workspace import Workspace
-from accelenv.environments import installer, source_builds
+from accelenv.environments import installer, packed, source_builds
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
-from accelenv.solving import packed
-from accelenv.solving.conda import Conda
-from accelenv.solving.downloads import Downloads
-from accelenv.solving.sources import Sources
-from accelenv.solving.sources.indexes import Index
+from accelenv.model.definition import Spec
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.network.downloads import Downloads
+from accelenv.network.indexes import Index
+from accelenv.network.sources import Sources
+from accelenv.project.wheel_lock import Wheel
+from accelenv.project.workspace import Workspace
+from accelenv.tools.conda import Conda
 
 
 def downloaded(lock: Lock, spec: Spec, held: Lease, sources: Sources) -> dict[str, Path | bytes]:

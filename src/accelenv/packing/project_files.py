@@ -12,9 +12,9 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.base.secrets import is_in_address, without_credentials
 from accelenv.base.textfiles import read_text
-from accelenv.catalog import local_sources
-from accelenv.catalog.projects import Project
-from accelenv.solving.downloads import sha256_of
+from accelenv.network.downloads import sha256_of
+from accelenv.project.projects import Project
+from accelenv.repository import local_sources
 
 FOLDER = "project"  # within a pack
 _LARGEST_SETTINGS = 1_000_000  # a larger file is data, and isn't read as text

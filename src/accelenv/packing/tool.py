@@ -12,16 +12,16 @@ from uv import find_uv_bin
 
 from accelenv.base import resources
 from accelenv.base.lease import Lease
-from accelenv.catalog import targets
-from accelenv.catalog.conda_lock import CondaLock
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.platforms import Platform, version_numbers
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware.system import this_system
-from accelenv.solving.conda import Conda
-from accelenv.solving.sources import Sources
-from accelenv.solving.uv import Uv
+from accelenv.knowledge.platforms import Platform, version_numbers
+from accelenv.model import targets
+from accelenv.model.lock import Lock
+from accelenv.model.variant import Variant
+from accelenv.network.sources import Sources
+from accelenv.project.conda_lock import CondaLock
+from accelenv.project.workspace import Workspace
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 _KIT_LOCK = resources.DATA / "images/kit.lock"
 _OLDEST_PYTHON = (3, 11)  # that kit.lock serves

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware import accelerators, gpus
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images.options import Mount
 from accelenv.runtimes.runtime import Launch, Runtime

@@ -11,9 +11,9 @@ import os
 from pathlib import Path
 
 from accelenv.base import messages
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.store import Environment
+from accelenv.model.targets import Target
+from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 FORMAT_KEY, TARGET_KEY, ENVIRONMENT_KEY, PROJECT_KEY = (

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from accelenv.base import resources
 from accelenv.base.textfiles import write_files
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection.packages import site_packages
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
+from accelenv.model.targets import Target
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation, keras_backend, plan
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.runtime import Launch, PythonRuntime
 
 # In an environment, or in the folder of a project of pixi or uv.

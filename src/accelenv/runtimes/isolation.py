@@ -7,8 +7,8 @@ import pwd
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
+from accelenv.model.targets import Target
 
 OTHER_PYTHONS = ("PYTHONHOME", "PYTHONUSERBASE", "PYTHONPLATLIBDIR", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}

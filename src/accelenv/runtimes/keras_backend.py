@@ -12,8 +12,8 @@ from typing import NamedTuple
 from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, write_files
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.targets import Target
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.targets import Target
 
 DEFAULT = "torch"
 

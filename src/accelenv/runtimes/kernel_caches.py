@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from accelenv.base import messages
 from accelenv.base.home import Home
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
+from accelenv.model.targets import Target
 
 
 def make(target: Target, home: Home, environ: Mapping[str, str]) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.catalog.variant import Variant
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import known_locks, known_projects, use_marks
 from accelenv.environments.store import Environment
+from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import dot_venv, keras_backend, kernel_caches, plan
 from accelenv.runtimes.runtime import Launch, PythonRuntime
 
 if TYPE_CHECKING:
-    from accelenv.catalog.lock import Lock
     from accelenv.environments.installer import Scrutiny
+    from accelenv.model.lock import Lock
 
 
 class NativeRuntime(PythonRuntime):
@@ -72,8 +72,8 @@ class NativeRuntime(PythonRuntime):
                     self.environment = Environment.claimed(self.lock, workspace)
             is_new = bool(self.missing())
             if scrutiny or is_new:
-                from accelenv.catalog.project_settings import warn_of_apt_packages
                 from accelenv.environments.site_store import using
+                from accelenv.project.settings import warn_of_apt_packages
 
                 warn_of_apt_packages(workspace.project, self.request.target.name)
                 self.environment = using.install(self.lock, workspace, scrutiny or "receipt")

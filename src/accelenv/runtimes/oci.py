@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from accelenv.base.home import Home
-from accelenv.catalog.workspace import Workspace
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware import device as devices
 from accelenv.hardware.container_host import ContainerHost
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import build, container
 from accelenv.runtimes.images.engine import Engine, Image
 from accelenv.runtimes.images.options import ContainerOptions, bind, user_flags

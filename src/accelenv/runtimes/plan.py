@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelenv.base import messages, resources
-from accelenv.catalog.targets import Target
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware import device as devices
 from accelenv.hardware.device import Device
 from accelenv.hardware.fit import require_device
 from accelenv.hardware.gpus import Gpus
+from accelenv.model.targets import Target
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation
 from accelenv.runtimes import keras_backend as backends
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from accelenv.base import execute
 
 if TYPE_CHECKING:
-    from accelenv.catalog.lock import Lock
+    from accelenv.model.lock import Lock
 
 
 class Launch(NamedTuple):

@@ -16,7 +16,7 @@ from accelenv.base import messages, processes
 from accelenv.base.errors import AccelenvError, BadInput, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.messages import quote
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import build
 from accelenv.runtimes.images.recipe import SOURCES_LABEL, Recipe, source_commit
 from accelenv.runtimes.publishing import pull

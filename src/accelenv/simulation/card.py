@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.catalog import torch_builds
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.projects import Project
-from accelenv.catalog.targets import Target
-from accelenv.catalog.variant import Variant
 from accelenv.hardware.cards import Card
+from accelenv.knowledge import torch_builds
+from accelenv.model.lock import Lock
+from accelenv.model.targets import Target
+from accelenv.model.variant import Variant
+from accelenv.project.projects import Project
 
 
 class AssumedBuild(NamedTuple):

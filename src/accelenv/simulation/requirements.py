@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.lock import Lock
+from accelenv.model.lock import Lock
 from accelenv.runtimes import probes
 
 _SECONDS_TO_ANSWER = 60

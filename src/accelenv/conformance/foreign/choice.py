@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
-from accelenv.catalog.targets import Cuda, Target
 from accelenv.conformance.foreign.survey import Survey
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware.device import Device
 from accelenv.hardware.gpus import AMD, Gpus
+from accelenv.knowledge.cuda import Cuda
+from accelenv.model.targets import Target
 
 _OLDEST_DRIVERS = {11: "450", 12: "525", 13: "580"}  # for each major release of CUDA
 _USUAL_CUDA = 12

@@ -13,16 +13,16 @@ from packaging.version import InvalidVersion, Version
 
 from accelenv.base.errors import CheckFailed
 from accelenv.base.messages import quote, some_of
-from accelenv.catalog.packages import canonical_name, is_core, is_gpu_runtime
 from accelenv.conformance.foreign import records
 from accelenv.conformance.foreign.survey import Survey, numbers
+from accelenv.knowledge.names import canonical_name, is_core, is_gpu_runtime
 from accelenv.runtimes.stage import Stage
 
 # What records.py needs in an image, from the package's folder.
 FILES_FOR_AN_IMAGE = (
     "__init__.py",
-    *(f"{folder}/__init__.py" for folder in ("catalog", "environments", "environments/inspection")),
-    "catalog/packages.py",
+    *(f"{folder}/__init__.py" for folder in ("knowledge", "environments", "environments/inspection")),
+    "knowledge/names.py",
     "environments/inspection/files.py",
     "environments/inspection/packages.py",
     "conformance/foreign/records.py",

@@ -19,9 +19,9 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[3]))
 
-from accelenv.catalog.packages import canonical_name
 from accelenv.environments.inspection import files, packages
 from accelenv.environments.inspection.packages import Package
+from accelenv.knowledge.names import canonical_name
 
 _METADATA = re.compile(r"/site-packages/([^/-]+)-[^/]*\.(?:dist|egg)-info(?:/|$)")
 _INSTALLERS = {"pip", "wheel"}  # conda lists them as needs of Python, which runs without them

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.targets import BACKENDS
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.targets import BACKENDS
 from accelenv.runtimes.stage import Stage
 
 UNKNOWN = "unknown"  # the version of a package that has no metadata

@@ -6,10 +6,10 @@ import re
 
 from packaging.version import Version
 
-from accelenv.catalog.packages import canonical_name
 from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip, replacing, upgrade
+from accelenv.knowledge.names import canonical_name
 
 # What a log calls an add-on or its compiled part, and the add-on's name on PyPI.
 _PREBUILT = {

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from packaging.version import Version
 
-from accelenv.catalog.packages import canonical_name, package_name
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, VERSION, Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip
+from accelenv.knowledge.names import canonical_name, package_name
 
 # Only these are advised: a module's name is often not its package's, and a guess could install a stranger's code.
 _BUILD_TOOLS = {name: name for name in ("torch", "numpy", "packaging", "psutil", "ninja", "pybind11", "pip")} | {

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.projects import Project
+from accelenv.knowledge.names import canonical_name
+from accelenv.project.projects import Project
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,60}"
 RELEASE = r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,3}"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from accelenv.catalog import torch_builds
 from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install
+from accelenv.knowledge import torch_builds
 
 _CAPABILITY = (
     r"(?:with CUDA capability sm_|which is of (?:cuda|compute) capability (?:\(?CC\)? )?)"

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from accelenv.catalog.packages import is_core, package_name
 from accelenv.diagnosis.advice import project_pins
 from accelenv.diagnosis.advice.clues import Clues
+from accelenv.knowledge.names import is_core, package_name
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 _CONDA_NAMES = {"torch": "pytorch", "huggingface-hub": "huggingface_hub"}

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from accelenv.base.textfiles import read_toml
-from accelenv.solving.fitting import knowledge
+from accelenv.knowledge import packages as knowledge
 
 _KNOWN_TORCH = SpecifierSet(">=1.8,<3")
 

@@ -8,11 +8,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from accelenv.base.errors import BadInput
-from accelenv.catalog import project_settings
-from accelenv.catalog.packages import package_name
-from accelenv.catalog.projects import Project
-from accelenv.solving.fitting import wishes
-from accelenv.solving.reading.declared import Entry
+from accelenv.knowledge.names import package_name
+from accelenv.locking import requirements as wishes
+from accelenv.model.requirement import Entry
+from accelenv.project import settings as project_settings
+from accelenv.project.projects import Project
 
 
 def line_against(wanted: str, project: Project, environ: Mapping[str, str]) -> Entry | None:

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.platforms import version_numbers
 from accelenv.diagnosis.doctor import collect_add_ons, collect_builds, collect_extensions
 from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Interpreter, Overwritten
 from accelenv.environments.inspection import elf, files, linking, packages, versions
 from accelenv.environments.inspection.gpu_libraries import GPU_LIBRARY
 from accelenv.environments.inspection.packages import Package
+from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.platforms import version_numbers
 from accelenv.runtimes import probes
 
 _MATTERS = re.compile(

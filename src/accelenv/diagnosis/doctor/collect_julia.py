@@ -8,8 +8,8 @@ from typing import Any
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_toml
-from accelenv.catalog.platforms import version_numbers
 from accelenv.diagnosis.doctor.facts import JuliaProject
+from accelenv.knowledge.platforms import version_numbers
 
 _MATTERS = ("CUDA", "cuDNN", "Flux")
 

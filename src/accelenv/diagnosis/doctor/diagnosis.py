@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.platforms import PLATFORMS, version_numbers
-from accelenv.catalog.targets import BACKENDS, Target
 from accelenv.diagnosis.doctor import extension_rules, julia_rules, keras_choice, machine_rules, package_rules
 from accelenv.diagnosis.doctor.facts import Facts, Trial
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import fit
 from accelenv.hardware.gpus import AMD
 from accelenv.hardware.obstacles import Obstacle
+from accelenv.knowledge.platforms import PLATFORMS, version_numbers
+from accelenv.model.targets import BACKENDS, Target
 
 FAILS = "fails"
 _SEVERITIES = ("error", "warning", "note")

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.targets import Cuda
 from accelenv.diagnosis.doctor.facts import Facts
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.diagnosis.doctor.machine_rules import vendor_device
 from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle, visible_gpus
 from accelenv.hardware.gpus import NvidiaGpu
+from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.platforms import version_numbers
 
 CUDA_JL = "CUDA.jl"
 # From this release of CUDA.jl on: the oldest CUDA whose driver it accepts, that driver, and the release before.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from accelenv.catalog.platforms import version_numbers
 from accelenv.diagnosis.doctor.facts import EnvironmentFacts
+from accelenv.knowledge.platforms import version_numbers
 
 
 def has_keras_3(environment: EnvironmentFacts) -> bool:

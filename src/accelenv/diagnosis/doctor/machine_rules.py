@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from accelenv.catalog import framework_gaps
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.targets import BACKENDS, Cuda, Target
 from accelenv.diagnosis.doctor.facts import Build, Facts
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import accelerators, obstacles
 from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle
 from accelenv.hardware.accelerators.xpu import validated_intel_gpus, xpu_obstacle
 from accelenv.hardware.gpus import AMD, INTEL, NVIDIA, VENDORS
+from accelenv.knowledge import framework_gaps
+from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.targets import BACKENDS, Target
 
 _OLDEST_DRIVER = {11: "450.80", 12: "525", 13: "580"}
 _ANY_CUDA = Cuda(12, "525", [])

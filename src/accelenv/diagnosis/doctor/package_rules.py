@@ -10,13 +10,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion
 
 from accelenv.base.messages import some_of
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.targets import BACKENDS
 from accelenv.diagnosis.doctor import keras_choice
 from accelenv.diagnosis.doctor.facts import Build, EnvironmentFacts, Facts
 from accelenv.diagnosis.doctor.finding import Finding, Severity
 from accelenv.diagnosis.doctor.machine_rules import builds_for, vendor_device
+from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.targets import BACKENDS
 
 _FIRST_FOR_NUMPY_2 = {"torch": (2, 3), "tensorflow": (2, 18), "jax": (0, 4, 26)}
 _CORE_PREFIXES = ("nvidia-", "torch", "tensorflow", "jax", "triton", "pytorch", "libtorch", "cudnn", "keras", "numpy")

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Mapping
 
 from accelenv.base import messages
-from accelenv.catalog.targets import BACKENDS
 from accelenv.diagnosis.doctor import keras_choice
 from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Trial
+from accelenv.model.targets import BACKENDS
 from accelenv.runtimes import probes
 
 _LOG_KEPT = 6000

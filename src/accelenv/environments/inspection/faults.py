@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelenv.catalog.lock import Lock
 from accelenv.environments.inspection import files, packages, versions
 from accelenv.environments.inspection.files import Damage
 from accelenv.environments.inspection.packages import Package
+from accelenv.model.lock import Lock
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from accelenv.catalog.packages import canonical_name
 from accelenv.environments.inspection import LAYER_BASE
+from accelenv.knowledge.names import canonical_name
 
 
 class OwnedFile(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import is_gpu_runtime
 from accelenv.environments.inspection.packages import Package
+from accelenv.knowledge.names import is_gpu_runtime
+from accelenv.model.lock import Lock
 
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?(1\d)(?:-|$)")
 # From CUDA 13 on, these wheels have no suffix, and their own version is the toolkit's.

@@ -12,10 +12,10 @@ from accelenv.base.errors import MachineCannot
 from accelenv.base.formats import require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, write_files
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import is_gpu_runtime
-from accelenv.catalog.wheel_lock import Wheel
 from accelenv.environments.store import Environment, all_environments
+from accelenv.knowledge.names import is_gpu_runtime
+from accelenv.model.lock import Lock
+from accelenv.project.wheel_lock import Wheel
 
 _FORMAT = 1
 # These find each other's libraries by relative paths, so they work only side by side in one folder.

@@ -7,9 +7,6 @@ import contextlib
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import CheckFailed
 from accelenv.base.lease import Lease
-from accelenv.catalog import freshness
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import fetching, installer, preflight, site_cache, source_builds, unlocked
 from accelenv.environments.inspection import files, layered, packages
 from accelenv.environments.installer import Scrutiny
@@ -18,9 +15,12 @@ from accelenv.environments.site_store.contents import SiteEnvironment
 from accelenv.environments.store import Environment
 from accelenv.environments.unsharing import Unsharer
 from accelenv.hardware.system import this_system
-from accelenv.solving.conda import Conda
-from accelenv.solving.sources import Sources
-from accelenv.solving.uv import Uv
+from accelenv.model.lock import Lock
+from accelenv.network.sources import Sources
+from accelenv.project import freshness
+from accelenv.project.workspace import Workspace
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 
 def install(lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> Environment:

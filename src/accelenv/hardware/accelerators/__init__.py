@@ -14,8 +14,8 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput
 
 if TYPE_CHECKING:
-    from accelenv.catalog.targets import Target
     from accelenv.hardware.accelerator import Accelerator
+    from accelenv.model.targets import Target
 
 
 def kinds() -> list[str]:

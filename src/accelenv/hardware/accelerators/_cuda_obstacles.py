@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from accelenv.catalog.platforms import version_numbers
-from accelenv.catalog.targets import Cuda
-from accelenv.catalog.torch_builds import runs_on
 from accelenv.hardware.accelerators._absence import absent, ask_for_a_gpu
 from accelenv.hardware.cuda_visibility import visible_cuda_devices
 from accelenv.hardware.gpus import NVIDIA, Gpus, NvidiaGpu, PciGpu
 from accelenv.hardware.obstacles import Obstacle
+from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.platforms import version_numbers
+from accelenv.knowledge.torch_builds import runs_on
 
 # NVIDIA's PCI ids rise with its generations.
 _FIRST_MAXWELL = 0x1340

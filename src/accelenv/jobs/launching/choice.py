@@ -10,9 +10,11 @@ from typing import Any
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
-from accelenv.catalog.targets import Target
-from accelenv.jobs.launching import frameworks, shell, sources
+from accelenv.jobs.launching import frameworks
 from accelenv.jobs.step.ranks import DIRECT, FIRST_NODE, LAUNCHER
+from accelenv.model.targets import Target
+from accelenv.repository import imports as sources
+from accelenv.repository import shell
 from accelenv.runtimes import keras_backend
 
 TORCHRUN = "torchrun"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from accelenv.catalog.targets import Target
-from accelenv.jobs.launching.sources import Usage
+from accelenv.model.targets import Target
+from accelenv.repository.imports import Usage
 
 _DISTRIBUTES = {
     "torch": "torch.distributed torch.nn.parallel",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from accelenv.base import messages
 from accelenv.base.home import Home
-from accelenv.catalog.workspace import Workspace
+from accelenv.project.workspace import Workspace
 
 # runtimes/apptainer.py sets this to the descriptor from which the variables of the job can be read.
 DESCRIPTOR = "ACCELENV_OUTER_VARIABLES"

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import MachineCannot
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators, cuda_visibility, fit
 from accelenv.hardware.gpus import INTEL, Gpus, SchedulerJob, grant_in, job_of
 from accelenv.hardware.obstacles import Obstacle
 from accelenv.jobs.step import node_report
+from accelenv.model.targets import Target
 from accelenv.runtimes import probes
 
 _SECONDS_TO_COMPUTE = 600  # importing torch from a busy shared disk can take minutes

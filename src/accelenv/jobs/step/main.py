@@ -15,12 +15,12 @@ from pathlib import Path
 
 from accelenv.base import messages, resources, verbose
 from accelenv.base.errors import AccelenvError, MachineCannot
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
 from accelenv.jobs.step import container, device_check, meeting, ranks, snapshot, supervise
 from accelenv.jobs.step.supervise import PAUSED, State
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
 

@@ -14,14 +14,13 @@ from accelenv import __version__
 from accelenv.base import messages
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
 from accelenv.base.textfiles import read_text
-from accelenv.catalog import freshness
-from accelenv.catalog.spec import Spec
-from accelenv.catalog.workspace import Workspace
+from accelenv.model.definition import Spec
+from accelenv.network.sources import Sources
+from accelenv.project import credentials, freshness
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.engine import Engine, Image
 from accelenv.runtimes.images.options import callers_ids
 from accelenv.runtimes.images.recipe import SOURCES_LABEL, Recipe, source_commit
-from accelenv.solving.projects import credentials
-from accelenv.solving.sources import Sources
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 

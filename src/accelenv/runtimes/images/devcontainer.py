@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base import messages
-from accelenv.catalog import project_settings
-from accelenv.catalog.projects import Project
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
+from accelenv.model.targets import Target
+from accelenv.project import settings as project_settings
+from accelenv.project.projects import Project
 from accelenv.runtimes.images.dockerfile import has_image
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from accelenv.base import resources, templates
 from accelenv.base.errors import BadInput
-from accelenv.catalog.targets import Target
 from accelenv.hardware import accelerators
 from accelenv.hardware.accelerator import ImageParts
+from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend
 
 

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from accelenv.base import lease, messages, resources
 from accelenv.base.errors import AccelenvError
-from accelenv.catalog import freshness, targets
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import installer, source_builds
 from accelenv.environments.inspection import packages
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system, variant_for
+from accelenv.model import targets
+from accelenv.model.lock import Lock
+from accelenv.network.sources import Sources
+from accelenv.project import freshness
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.populate import forget_the_mirror
-from accelenv.solving.conda import Conda
-from accelenv.solving.sources import Sources
-from accelenv.solving.uv import Uv
+from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
 
 
 def extend(name: str, project_locks: Path, workspace: Workspace) -> None:

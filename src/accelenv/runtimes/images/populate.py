@@ -12,13 +12,13 @@ from rattler import Channel
 
 from accelenv.base import messages, resources
 from accelenv.base.errors import AccelenvError
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments import installer
 from accelenv.environments.inspection import left_out, packages
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.hardware.system import this_system, variant_for
+from accelenv.model.lock import Lock
+from accelenv.project.workspace import Workspace
 
 
 def populate(target: str, gpu_layer: Path | None, workspace: Workspace) -> None:

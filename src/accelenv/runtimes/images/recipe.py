@@ -14,13 +14,15 @@ from pathlib import Path
 
 from accelenv.base import processes, resources
 from accelenv.base.errors import BadInput
-from accelenv.catalog import conda_lock, local_sources, project_settings, projects, wheel_lock
-from accelenv.catalog.lock import Lock, variants
-from accelenv.catalog.projects import Project
-from accelenv.catalog.targets import Target
-from accelenv.catalog.variant import Variant
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.hardware.system import System, variant_for
+from accelenv.model.lock import Lock, variants
+from accelenv.model.targets import Target
+from accelenv.model.variant import Variant
+from accelenv.project import conda_lock, projects, wheel_lock
+from accelenv.project import settings as project_settings
+from accelenv.project.projects import Project
+from accelenv.repository import local_sources
 from accelenv.runtimes.images import dockerfile
 
 ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}

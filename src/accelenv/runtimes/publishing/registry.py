@@ -14,8 +14,8 @@ from requests.auth import HTTPBasicAuth
 
 from accelenv.base import secrets
 from accelenv.base.errors import BadInput, MachineCannot
+from accelenv.network import stalls, transfers
 from accelenv.runtimes.publishing import logins
-from accelenv.solving import stalls, transfers
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"

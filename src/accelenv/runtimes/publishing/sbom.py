@@ -19,11 +19,11 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 
 from accelenv import __version__
 from accelenv.base import processes, resources
-from accelenv.catalog.lock import Lock
-from accelenv.catalog.packages import canonical_name
-from accelenv.catalog.workspace import Workspace
 from accelenv.environments.inspection.packages import site_packages
 from accelenv.hardware.system import this_system, variant_for
+from accelenv.knowledge.names import canonical_name
+from accelenv.model.lock import Lock
+from accelenv.project.workspace import Workspace
 
 _UNKNOWN = "NOASSERTION"
 

@@ -1,1 +1,0 @@
-"""What can be installed, as data: targets, specs, lock formats, project settings, and the `Workspace`."""

@@ -1,0 +1,1 @@
+"""Every table of versions and names. Each fact stands here once."""

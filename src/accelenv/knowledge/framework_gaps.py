@@ -1,0 +1,61 @@
+"""The NVIDIA GPUs that one framework of a target can't use, from framework_gaps.toml."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.platforms import version_numbers
+
+if TYPE_CHECKING:
+    from accelenv.model.lock import Lock
+
+
+class Gap(NamedTuple):
+    framework: str
+    versions: Sequence[str]
+    capabilities: Sequence[str]
+    effect: str
+    cause: str  # in the catalogue of causes
+    problem: str
+    remedy: str
+    platform: str = "linux-64"
+
+    @property
+    def crashes(self) -> bool:
+        return self.effect == "crash"
+
+    def includes(self, capability: str) -> bool:
+        return _is_in(capability, self.capabilities)
+
+
+def for_versions(versions: Mapping[str, str], platform: str) -> list[Gap]:
+    """The gaps of these frameworks' CUDA builds. Each one's `problem` then starts with the name and the version."""
+    return [
+        gap._replace(problem=f"{gap.framework} {versions[gap.framework]} {gap.problem}")
+        for gap in _all()
+        if gap.platform == platform and gap.framework in versions and _is_in(versions[gap.framework], gap.versions)
+    ]
+
+
+def for_lock(lock: Lock) -> list[Gap]:
+    target, versions = lock.variant.target, lock.headline_versions
+    on_gpu = {name: versions[name] for name in target.on_device if name in versions and target.cuda}
+    return for_versions(on_gpu, lock.variant.platform.name)
+
+
+def is_in_any(capability: str) -> bool:
+    return any(gap.includes(capability) for gap in _all())
+
+
+def _is_in(version: str, bounds: Sequence[str]) -> bool:
+    first, beyond = map(version_numbers, bounds)
+    return first <= version_numbers(version.partition("+")[0]) < beyond
+
+
+@functools.cache
+def _all() -> list[Gap]:
+    return [Gap(**row) for row in read_toml(Path(__file__).with_suffix(".toml"))["gaps"]]

@@ -1,0 +1,53 @@
+"""Which CUDA and which GPUs each release of torch is built for, from torch_builds.toml."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.platforms import version_numbers
+
+FIRST_WITH_CUDA_ON_ARM = "2.11"  # PyPI's earlier wheels for Arm are CPU builds
+
+
+def runs_on(compiled: Iterable[str], capability: str) -> bool:
+    """Machine code runs on its own major version, from its minor on. PTX, as in "9.0+", runs on all later GPUs."""
+    wanted = version_numbers(capability)
+    built = [(version_numbers(each.rstrip("+")), each.endswith("+")) for each in compiled]
+    return any(version <= wanted and (is_ptx or version[0] == wanted[0]) for version, is_ptx in built)
+
+
+def cuda_of(torch: str) -> Cuda:
+    row = _table()["builds"][_position(torch)]
+    return Cuda(row["cuda"], row["oldest_driver"], row["architectures"])
+
+
+def families_left_out(cuda: Cuda) -> list[str]:
+    return [name for capability, name in _table()["families"].items() if not runs_on(cuda.architectures, capability)]
+
+
+def nearest_for(capability: str, torch: str) -> str | None:
+    """The release, as "2.7", that is closest to this one and has code for the GPU."""
+    rows, own = _table()["builds"], _position(torch)
+    able = [number for number, row in enumerate(rows) if runs_on(row["architectures"], capability)]
+    nearest = min(able, key=lambda number: abs(number - own), default=None)
+    if nearest is None:
+        return None
+    if nearest >= own:
+        return str(rows[nearest]["since"])
+    major, minor = version_numbers(rows[nearest + 1]["since"])
+    return f"{major}.{minor - 1}"
+
+
+def _position(torch: str) -> int:
+    version = version_numbers(torch.partition("+")[0])
+    return sum(version_numbers(row["since"]) <= version for row in _table()["builds"]) - 1
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return read_toml(Path(__file__).with_suffix(".toml"))

@@ -1,0 +1,85 @@
+"""Packages that come from a git repository, an address or a path, and not from an index."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urldefrag
+
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+
+from accelenv.base.errors import BadInput
+from accelenv.knowledge.names import canonical_name
+from accelenv.locking import metadata as read_metadata
+from accelenv.model.requirement import Entry, SourcePackage
+from accelenv.network.downloads import Downloads, split_git_address
+from accelenv.project import credentials
+from accelenv.project.wheel_lock import Wheel
+from accelenv.repository import local_sources, source_package
+from accelenv.tools.uv import Uv
+
+
+class AddressedPackage(NamedTuple):
+    wheel: Wheel  # as it goes into the lock
+    metadata: SourcePackage
+    tags: frozenset[Tag] = frozenset()  # of a wheel that is built already
+    import_path: str = ""  # of a folder that is imported from where it is
+
+
+class AddressedPackages:
+    """Fetches each once, and reads its metadata without building it."""
+
+    def __init__(self, root: Path, downloads: Downloads, uv: Uv, commits: Mapping[str, str]) -> None:
+        """`commits` has what each git address meant when it was locked before, so that a branch doesn't move."""
+        self._root, self._downloads, self._uv, self._commits = root, downloads, uv, commits
+        self.found: dict[str, AddressedPackage] = {}
+
+    def get(self, entry: Entry) -> AddressedPackage:
+        if entry.text not in self.found:
+            credentials.refuse_in(entry.text)
+            fetch = {"git": self._from_git, "url": self._from_url, "path": self._from_path}[entry.kind]
+            self.found[entry.text] = fetch(entry.text)
+        return self.found[entry.text]
+
+    def _from_git(self, address: str) -> AddressedPackage:
+        repository, revision, folder = split_git_address(address)
+        checkout, commit = self._downloads.checkout(repository, self._commits.get(address) or revision)
+        exact = f"git+{repository}@{commit}" + (f"#subdirectory={folder}" if folder else "")
+        return self._of_source(checkout / folder, Wheel("", "", commit, "", git=exact))
+
+    def _from_url(self, address: str) -> AddressedPackage:
+        url, fragment = urldefrag(address)
+        file = self._downloads.file(url, fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else "")
+        return self._of_file(file, Wheel("", "", file.parent.name, "", url=url))
+
+    def _from_path(self, text: str) -> AddressedPackage:
+        path = self._root / text
+        text = os.path.relpath(path, self._root)
+        if not path.exists():
+            raise BadInput(f"There is no {text}.", "If it is a git submodule, run `git submodule update --init`.")
+        if path.is_file():
+            return self._of_file(path, Wheel("", "", local_sources.digest(path), "", path=text))
+        package = self._of_source(path, Wheel("", "", "", "", path=text))
+        if package.wheel.build != "python":
+            return package._replace(wheel=package.wheel._replace(sha256=local_sources.digest(path)))
+        # With nothing to compile it is imported from where it is, so that an edit takes effect at once.
+        wheel = package.wheel._replace(build="none", sha256=hashlib.sha256(package.wheel.pin.encode()).hexdigest())
+        import_path = posixpath.normpath(f"{text}/{package.metadata.import_folder}")
+        return package._replace(wheel=wheel, import_path=import_path)
+
+    def _of_file(self, file: Path, wheel: Wheel) -> AddressedPackage:
+        if file.suffix != ".whl":
+            return self._of_source(self._downloads.unpacked(file), wheel)
+        metadata = read_metadata.of_wheel(file)
+        wheel = wheel._replace(name=metadata.name, version=metadata.version)
+        return AddressedPackage(wheel, metadata, parse_wheel_filename(file.name)[3])
+
+    def _of_source(self, folder: Path, wheel: Wheel) -> AddressedPackage:
+        metadata = read_metadata.of_source(folder, self._uv)
+        name, build = canonical_name(metadata.name), source_package.build_kind(folder)
+        return AddressedPackage(wheel._replace(name=name, version=metadata.version, build=build), metadata)

@@ -1,0 +1,253 @@
+"""One attempt to fit a target, on a given Python and date.
+
+The first solve finds the versions. The second holds those, and adds what suits them to the hardware.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from accelenv.base import messages
+from accelenv.knowledge.names import is_gpu_runtime, package_name
+from accelenv.knowledge.packages import FRAMEWORK_OF, NOT_LINKED_TO_TORCH, TENSORFLOWS
+from accelenv.locking import compatibility, conda_side, frameworks
+from accelenv.locking import requirements as wishes
+from accelenv.locking.addressed import AddressedPackage
+from accelenv.locking.frameworks import GpuSupport
+from accelenv.locking.request import FitTask, NoFit, Plan, Solvers
+from accelenv.locking.resolver import Resolver, Solution
+from accelenv.locking.wheel_files import best_file
+from accelenv.model.requirement import Entry
+from accelenv.model.targets import BACKENDS
+from accelenv.tools import stand_ins
+
+_FROM_CONDA_WITH_TORCH = ("torch", "torchvision", "torchaudio")
+
+
+@dataclass
+class Fit:
+    task: FitTask
+    plan: Plan
+    conda: conda_side.CondaChoice
+    resolver: Resolver
+    solution: Solution = field(default_factory=dict)
+    direct: list[str] = field(default_factory=list)
+    addressed: list[AddressedPackage] = field(default_factory=list)
+    reported: list[stand_ins.Reported] = field(default_factory=list)
+    gpu_support: list[GpuSupport] = field(default_factory=list)
+    completions: dict[str, str] = field(default_factory=dict)  # added lines, each with the framework that it completes
+    deployed: set[str] | None = None  # the part of the solution that isn't only for development, if any is
+    why_not_on_gpu: str = ""  # the solver's reason, if a framework's CUDA libraries didn't fit
+    better_python: str = ""  # one for which conda has this torch's CPU build
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: package["version"] for name, package in self.solution.items()}
+
+    @property
+    def backends(self) -> list[str]:
+        """Images and jobs go by these too, so a framework that is only for development isn't one."""
+        names = self.solution if self.deployed is None else self.deployed
+        present = {FRAMEWORK_OF.get(name) for name in names if name != "jaxlib"}
+        return [name for name in BACKENDS if name in present]
+
+
+def attempt(task: FitTask, plan: Plan, solvers: Solvers) -> Fit:
+    conda = conda_side.choose(task, plan, solvers)
+    entries = wishes.applying([*task.entries, *conda.as_wheels], plan.platform, conda.python_version)
+
+    def texts(kind: str) -> list[str]:
+        return [entry.text for entry in entries if entry.kind == kind]
+
+    own = {wishes.name_of(entry) for entry in entries}
+    skipped = [name for name in task.steering.skip if name not in own]
+    fit = Fit(task, plan, conda, Resolver(solvers, plan, conda.python_version, texts("override"), skipped))
+    fit.warnings += conda.warnings
+    if conda.as_wheels:
+        fit.notes.append(f"as wheels, not from conda: {messages.some_of(map(wishes.name_of, conda.as_wheels), 12)}")
+    for name, version in conda.fixed.items():
+        fit.resolver.stand_in(name, version)
+    entries = [each for each in entries if each.kind == "pip"] + _stand_in_for_addressed(entries, fit, solvers)
+    asked, unused = frameworks.for_target(entries, task, plan)
+    if unused:
+        fit.notes.append(f"left out where there is no NVIDIA GPU: {messages.some_of(unused, 8)}")
+    fit.direct = list(dict.fromkeys(each.name for each in asked))
+    _use_vendors_index(fit, asked, solvers)
+
+    # uv settles the earlier requirements first. The frameworks come last, so that they follow the project's packages.
+    ordered = sorted(asked, key=lambda each: (each.name in FRAMEWORK_OF, each.name in task.base.distributions))
+    requirements = [*map(str, ordered), *frameworks.from_target(task, plan, asked)]
+    constraints = [*texts("constraint"), *frameworks.tensorflow_twins(asked)]
+    forced = _find_versions(fit, requirements, constraints, frameworks.caps(task))
+    frameworks.require_cuda_build(task, fit.versions)
+    if "numpy" in conda.fixed and not plan.conda_numpy_1 and any("numpy" in each.lower() for each in forced):
+        return attempt(task, plan._replace(conda_numpy_1=True), solvers)  # it was conda's choice, not the project's
+    present = {*task.steering.skip, *own, *(package.name for package in conda.packages)}
+    if lacking := [name for name in compatibility.needed_libraries(fit.solution) if name not in present]:
+        added = [Entry("conda", name, "a library that a wheel needs") for name in lacking]
+        return attempt(task._replace(entries=[*task.entries, *added]), plan, solvers)
+    fit.warnings += [f"{problem}, and the project's pins don't allow that. It may not work." for problem in forced]
+    _suit_to_hardware(fit, requirements, constraints, asked, solvers)
+    return fit
+
+
+def _stand_in_for_addressed(entries: list[Entry], fit: Fit, solvers: Solvers) -> list[Entry]:
+    """Returns a plain requirement for each package that has an address, which the resolver then finds stood in for."""
+    waiting, plain = [each for each in entries if each.kind in wishes.ADDRESSED], []
+    while waiting:
+        entry = waiting.pop(0)
+        package = solvers.addressed.get(entry)
+        name, metadata, python = package.wheel.name, package.metadata, fit.conda.python_version
+        if name in fit.task.steering.skip and entry.place != wishes.SETTINGS:
+            continue
+        plain.append(Entry("pip", f"{name}[{','.join(entry.extras)}]", entry.place))
+        if any(each.wheel.name == name for each in fit.addressed):
+            continue
+        if python not in SpecifierSet(metadata.requires_python) or (
+            package.tags and package.tags.isdisjoint(fit.resolver.ranks)
+        ):
+            raise NoFit(f"  {name} {metadata.version} is not for Python {python} on {fit.plan.platform.name}.", [name])
+        requires = [Requirement(line) for line in metadata.requires]
+        for each in (each for each in requires if each.url):
+            inner = wishes.entry_of_setting(str(each))._replace(place=entry.place)
+            for extra in ("", *entry.extras):
+                waiting += wishes.applying([inner], fit.plan.platform, python, extra)
+            each.url = None
+        # An extension that imports torch to build needs it to run, whether or not it says so.
+        needed = ["torch"] if package.wheel.build in ("torch", "cuda") else []
+        fit.resolver.stand_in(name, metadata.version, [*map(str, requires), *needed], metadata.extras)
+        fit.addressed.append(package)
+    return plain
+
+
+def _use_vendors_index(fit: Fit, asked: list[Requirement], solvers: Solvers) -> None:
+    base, resolver = fit.task.base, fit.resolver
+    if not (vendor := base.variant.target.vendor):
+        return
+    resolver.vendor = (solvers.uv.sources.vendor_address(fit.task.base_spec), vendor.packages)
+    # While the target's lock has only reported hashes, its index may be out of reach. Its own versions need none.
+    reported = [each for each in stand_ins.reported_wheels(base.variant) if each.wheel in base.pip.wheels]
+    versions = {each.wheel.name: each.wheel.version for each in reported}
+    is_met = all(versions[each.name] in each.specifier for each in asked if each.name in versions)
+    if is_met and base.conda.python_version.startswith(f"{fit.plan.python}."):
+        fit.reported = reported
+        for each in reported:
+            resolver.stand_in(each.wheel.name, each.wheel.version, each.requires)
+
+
+def _find_versions(fit: Fit, requirements: list[str], constraints: list[str], caps: dict[str, str]) -> list[str]:
+    """Adds what it needed to `constraints`. Returns the mismatches that it couldn't mend."""
+    while True:
+        limits = [*constraints, *caps.values()]
+        try:
+            fit.solution, forced = compatibility.resolve(fit.resolver, requirements, limits, fit.task.preferred)
+            break
+        except NoFit as failure:
+            # A cap is only a preference. If it is part of the reason, its whole framework is let go.
+            mentioned = {FRAMEWORK_OF[name] for name in caps if name in failure.mentioned}
+            if not mentioned:
+                raise
+            caps = {name: cap for name, cap in caps.items() if FRAMEWORK_OF[name] not in mentioned}
+    constraints[:] = limits
+    return forced
+
+
+def _suit_to_hardware(
+    fit: Fit, requirements: list[str], constraints: list[str], asked: list[Requirement], solvers: Solvers
+) -> None:
+    task, versions = fit.task, fit.versions
+    held = {*map(package_name, requirements), *FRAMEWORK_OF} & set(versions) - set(fit.resolver.stood_in)
+    constraints = [*constraints, *(f"{name}=={versions[name]}" for name in sorted(held - {*TENSORFLOWS, "jaxlib"}))]
+    changes_before, stood_in = dict(fit.resolver.stood_in), fit.resolver.stood_in
+    needed = fit.completions = dict.fromkeys(_take_cpu_torch(fit, solvers), "torch")
+    if "jax" in versions and "jaxlib" not in versions:  # before 0.4.30, JAX didn't require it
+        needed[f"jaxlib<={versions['jax']}"] = "jax"
+    if "torch" not in versions and _has_torch_extension(fit, solvers):
+        needed["torch"] = ""
+
+    failure = None
+    for tensorflow in frameworks.tensorflow_to_keep(task, versions, asked) or [""]:
+        twins = _keep_one_tensorflow(fit, tensorflow, versions)
+        support = frameworks.gpu_support(task, versions, tensorflow)
+        extras = frameworks.conveniences(task, fit.plan, versions)
+        # All of it if possible. Otherwise without the conveniences, and then with fewer frameworks on the GPU.
+        for count, added in itertools.product(range(len(support), -1, -1), (extras, []) if extras else ([],)):
+            wanted = [*needed, *twins, *added, *(line for each in support[:count] for line in each.requirements)]
+            try:
+                if wanted or stood_in != changes_before:
+                    preferred = {**task.preferred, **versions}
+                    fit.solution, _ = compatibility.resolve(
+                        fit.resolver, requirements + wanted, constraints.copy(), preferred
+                    )
+            except NoFit as caught:
+                failure = caught
+                fit.why_not_on_gpu = caught.reason if count and not added else fit.why_not_on_gpu
+                continue
+            fit.gpu_support = support[:count]
+            return
+    assert failure is not None
+    raise failure
+
+
+def _keep_one_tensorflow(fit: Fit, kept: str, versions: Mapping[str, str]) -> list[str]:
+    present = [name for name in TENSORFLOWS if name in versions]
+    fit.resolver.stood_in.pop(kept, None)
+    for name in set(present) - {kept}:
+        fit.resolver.stand_in(name, versions[present[-1]], [kept])
+    return [f"{kept}=={versions[present[-1]]}"] if present else []
+
+
+def _has_torch_extension(fit: Fit, solvers: Solvers) -> bool:
+    archives = (
+        package["sdist"]
+        for package in fit.solution.values()
+        if "sdist" in package and not best_file(package, fit.resolver.ranks)
+    )
+    return any(
+        solvers.releases.build_kind(each["url"], each.get("hashes", {}).get("sha256", "")) in ("torch", "cuda")
+        for each in archives
+    )
+
+
+def _take_cpu_torch(fit: Fit, solvers: Solvers) -> list[str]:
+    """Where the target's torch is conda's CPU build, take that. Returns what the wheel required and is still needed."""
+    task, versions, resolver = fit.task, fit.versions, fit.resolver
+    if "torch" not in versions or "torch" not in task.base.conda.provided or "torch" in resolver.stood_in:
+        return []
+    torch = f"torch {versions['torch']}"
+    # A compiled wheel is linked to the libraries of torch's own wheel. The target's own are known to work.
+    dependents = resolver.dependents(fit.solution)
+    required = [
+        name for name in dependents if dependents[name] & set(_FROM_CONDA_WITH_TORCH) and not is_gpu_runtime(name)
+    ]
+    bound = sorted(dependents.get("torch", set()).intersection(compatibility.compiled(fit.solution, resolver)))
+    bound = [
+        name for name in bound if name not in (*_FROM_CONDA_WITH_TORCH, *task.base.distributions, *NOT_LINKED_TO_TORCH)
+    ]
+    if bound:
+        fit.warnings.append(
+            f"{', '.join(bound)} needs the wheel of {torch}, so the CPU target has that CUDA build too."
+        )
+        return []
+    choice = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, solvers)
+    if choice is None:
+        other = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, solvers, any_python=True)
+        fit.better_python = other.python_version.rpartition(".")[0] if other else ""
+        companions = "".join(f" and {name}" for name in _FROM_CONDA_WITH_TORCH[1:] if name in versions)
+        fit.warnings.append(
+            f"conda-forge has no CPU build of {torch}{companions} for Python {fit.plan.python}, so the CPU target "
+            "takes the wheel, which is a larger CUDA build."
+        )
+        return []
+    provided = {name for package in choice.packages for name in package.provides}
+    fit.conda = choice
+    for name in set(_FROM_CONDA_WITH_TORCH) & set(versions):
+        resolver.stand_in(name, versions[name])
+    return sorted(provided.union(required) & set(versions) - set(resolver.stood_in))

@@ -1,0 +1,1 @@
+"""Indexes and channels, their logins, and what accelenv downloads itself."""

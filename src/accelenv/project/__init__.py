@@ -1,0 +1,1 @@
+"""A project and the targets: their settings, their lock files, and whether those are current."""

@@ -1,0 +1,97 @@
+"""Changing [tool.accelenv], and nothing else in the user's file."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from accelenv.base.errors import BadInput
+from accelenv.base.limits import MOST_VALUES
+from accelenv.base.textfiles import read_text, read_toml
+from accelenv.knowledge.names import package_name
+from accelenv.project.projects import FORMAT, Project
+
+
+class Pyproject:
+    def __init__(self, root: Path) -> None:
+        self.root, self.path = root, root / "pyproject.toml"
+        if self.path.exists():
+            read_toml(self.path, MOST_VALUES)  # for its message, if the file is broken
+        self.original = self.path.read_bytes() if self.path.exists() else None
+        content = self.original or b""
+        self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # which no other tool reads
+            content = read_text(self.path).encode()
+        self._newline = b"\r\n" if b"\r\n" in content else b"\n"
+        try:
+            text = content.removeprefix(self._mark).replace(b"\r\n", b"\n").decode(errors="surrogateescape")
+            self._document = tomlkit.parse(text)
+            tools = self._document.setdefault("tool", tomlkit.table(is_super_table=True))
+            self.is_new = "accelenv" not in tools
+            if self.is_new:
+                # With its name, so that a copy in another folder has the same images.
+                tools["accelenv"] = {"format": FORMAT, "name": Project(root, {}).name}
+        except (tomlkit.exceptions.TOMLKitError, TypeError) as error:
+            raise BadInput(f"Can't edit {self.path}: {error}.", "Correct that, and try again.") from None
+
+    @property
+    def _table(self) -> Any:
+        return self._document["tool"]["accelenv"]
+
+    @property
+    def project(self) -> Project:
+        return Project(self.root, self._table.unwrap())
+
+    def content(self) -> bytes:
+        text = tomlkit.dumps(self._document).encode(errors="surrogateescape")
+        return self._mark + text.replace(b"\n", self._newline)
+
+    def set(self, key: str, value: Any) -> None:
+        """None removes the key."""
+        if value is None:
+            self._table.pop(key, None)
+        else:
+            self._table[key] = value
+
+    def has_changed_on_disk(self) -> bool:
+        return (self.path.read_bytes() if self.path.exists() else None) != self.original
+
+    def add(self, key: str, entries: Iterable[str], target: str = "") -> None:
+        """Each takes the place of an earlier entry for its package."""
+        if not (entries := list(entries)):
+            return
+        table = self._table
+        if target:
+            table = table.setdefault("target", tomlkit.table(is_super_table=True)).setdefault(target, tomlkit.table())
+        items = table.setdefault(key, tomlkit.array().multiline(key != "targets"))
+        earlier = [_name(key, each) for each in items]
+        for entry in entries:
+            if (name := _name(key, entry)) in earlier:
+                position = earlier.index(name)
+                items[position], earlier[position] = entry, ""  # a second, with another marker, is appended
+            elif entry not in items:
+                items.append(entry)
+
+    def remove(self, name: str, keys: Iterable[str], target: str) -> bool:
+        """From that target's own lists, or else from every list. False if none has it."""
+        own = self._table.get("target", {})
+        tables = [own.get(target, {})] if target else [self._table, *own.values()]
+        found = False
+        for table, key in itertools.product(tables, keys):
+            items = table.get(key, [])
+            for position in reversed(range(len(items))):
+                if _name(key, items[position]) == _name(key, name):
+                    del items[position]
+                    found = True
+            if key.startswith("dev-") and key in table and not items:
+                del table[key]  # so that an older accelenv can read the project again
+        return found
+
+
+def _name(key: str, entry: str) -> str:
+    return entry if key == "apt" else package_name(entry)  # for apt, dots and pluses tell packages apart

@@ -1,0 +1,214 @@
+"""[tool.accelenv], checked."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from accelenv.base import messages, secrets
+from accelenv.base.errors import BadInput
+from accelenv.base.formats import require_format
+from accelenv.base.textfiles import read_text
+from accelenv.knowledge.names import package_name
+from accelenv.model import definition as specs
+from accelenv.project import system_packages
+from accelenv.project.projects import FORMAT, Project
+
+FRAMEWORKS = ("torch", "tensorflow", "jax", "keras")
+ROW_KEYS = ("summary", "platforms", "backends", "on_device", "cuda")  # as in targets.toml
+# The reference in the docs is generated from these tables.
+PROJECT_KEYS = {
+    "format": "`2` fits the targets to the project's own versions. `1`, the default, keeps the targets' frameworks.",
+    "name": "The project's name in its images and kernels. By default, that of `[project]` or of the folder.",
+    "targets": "The targets that the project is locked for.",
+    "dependencies": "Python packages for every target, as pip's requirements.",
+    "conda": "Conda packages for every target.",
+    "dev-dependencies": "Python packages for development. Images, jobs and exports don't get them.",
+    "dev-conda": "Conda packages for development.",
+    "apt": "System packages for the project's images, such as `libgl1`. Native environments don't get them.",
+    "channels": "Conda channels to search after the target's own, by name.",
+    "paths": "Folders of the project's own code, put on `PYTHONPATH`. By default `src` if it exists, else the top.",
+    "target": "One table for each target that needs settings of its own: `[tool.accelenv.target.NAME]`.",
+}
+FITTING_KEYS = {
+    "files": "The dependency files to follow, relative to the project's top. Set by `--from`.",
+    "extras": "The extras of those files to take. Set by `--extra`.",
+    "groups": "The dependency groups of those files to take. Set by `--group`.",
+    "skip": "Packages to leave out, whoever asks for them. Set by `--skip`.",
+    "python": "The version of Python, in place of what the files ask for. Set by `--python`.",
+    "torch": "The version of torch, in place of what the files ask for. Set by `--torch`.",
+    "frameworks": "The frameworks to install besides those that the files name. Set by `--frameworks`.",
+    "latest": "Take the newest versions, not the targets' tested ones. Set by `--latest`.",
+    "as-of": "Take only Python packages that were published by this date. Set by `--as-of`.",
+}
+TARGET_KEYS = {
+    "dependencies": "Python packages for this target only. Each replaces a shared entry for the same package.",
+    "conda": "Conda packages for this target only.",
+    "dev-dependencies": "Python packages for development, on this target only.",
+    "dev-conda": "Conda packages for development, on this target only.",
+    "apt": "System packages for this target's image only.",
+}
+OWN_TARGET_KEYS = {
+    "from": "Defines a new target, starting from this one of accelenv's.",
+    "pins": "Requirements that replace that target's own.",
+    "without": "Packages of that target to leave out.",
+    "index": "An index that alone serves some wheels: its `name`, its `url` and those `packages`.",
+    "summary": "What `accelenv targets` says of the target.",
+    "platforms": "The platforms to lock it for.",
+    "backends": "The frameworks that it has.",
+    "on_device": "The frameworks that compute on its device.",
+    "cuda": "Its CUDA: the `major` version, the `oldest_driver` and the GPU `architectures`.",
+}
+
+
+class Choice(NamedTuple):
+    """One target of the project, with all that goes on top of it."""
+
+    name: str
+    wheels: list[str]
+    conda: list[str]
+    channels: list[str]
+    definition: Mapping[str, Any]  # empty unless the project defines the target itself
+    dev_wheels: Sequence[str] = ()
+    dev_conda: Sequence[str] = ()
+
+    @property
+    def has_dev(self) -> bool:
+        return bool(self.dev_wheels or self.dev_conda)
+
+    def with_dev(self) -> Choice:
+        """All that is locked together."""
+        return self._replace(wheels=[*self.wheels, *self.dev_wheels], conda=[*self.conda, *self.dev_conda])
+
+    @property
+    def origin(self) -> str:
+        return str(self.definition.get("from", self.name))
+
+
+class Steering(NamedTuple):
+    """The settings of format 2, which apply to every target."""
+
+    files: list[str]
+    extras: list[str]
+    groups: list[str]
+    skip: list[str]
+    python: str  # this and the next as specifiers, such as "==3.10.*"
+    torch: str
+    frameworks: list[str] | None
+    latest: bool
+    as_of: datetime.date | None
+
+
+def steering(project: Project) -> Steering:
+    table, reader = project.table, _Reader(project)
+    frameworks = reader.strings(table, "frameworks") if "frameworks" in table else None
+    if unknown := set(frameworks or ()) - {*FRAMEWORKS, "none"}:
+        raise reader.bad(min(unknown), "is not a framework", f"Use {', '.join(FRAMEWORKS)} or none.")
+    try:
+        as_of = datetime.date.fromisoformat(str(table["as-of"])) if "as-of" in table else None
+    except ValueError:
+        raise reader.bad(str(table["as-of"]), "is not a date", "Write it as 2023-05-30.") from None
+    if not isinstance(table.get("latest", False), bool):
+        raise reader.bad("latest", "is neither true nor false", "Write `latest = true`.")
+    files, extras, groups, skip = (reader.strings(table, key) for key in ("files", "extras", "groups", "skip"))
+    python, torch = reader.versions(table, "python"), reader.versions(table, "torch")
+    skip = [*map(package_name, skip)]
+    return Steering(files, extras, groups, skip, python, torch, frameworks, table.get("latest", False), as_of)
+
+
+def choices(project: Project) -> list[Choice]:
+    table = project.table
+    require_format(table.get("format", FORMAT), FORMAT, project.pyproject)
+    reader = _Reader(project)
+    reader.require_keys(table, (*PROJECT_KEYS, *(FITTING_KEYS if project.is_fitted else ())))
+    requirement = partial(specs.requirement, any_address=project.is_fitted)
+    names = list(dict.fromkeys(reader.strings(table, "targets")))
+    tables = table.get("target", {})
+    if not names or not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+        raise reader.bad("targets", "must name at least one target", 'Write `targets = ["cpu"]`.')
+    if stray := set(tables) - set(names):
+        raise reader.bad(f"target.{min(stray)}", "is not among `targets`", "Add it there, or remove its table.")
+    found = []
+    for name in names:
+        own = tables.get(name, {})
+        reader.require_keys(own, (*TARGET_KEYS, *(OWN_TARGET_KEYS if "from" in own else ["from"])))
+        reader.strings(own, "pins", specs.requirement)
+        reader.strings(own, "without")
+        index = own.get("index", {"name": "", "url": "", "packages": []})
+        if not isinstance(index, dict) or set(index) != {"name", "url", "packages"}:
+            raise reader.bad("index", "is malformed", "Give it a `name`, a `url` and its `packages`.")
+        wheels, conda, dev_wheels, dev_conda = (
+            _overriding(reader.strings(table, prefix + key, check), reader.strings(own, prefix + key, check))
+            for prefix in ("", "dev-")
+            for key, check in (("dependencies", requirement), ("conda", specs.match_spec))
+        )
+        apt_packages(project, name)
+        definition = {key: own[key] for key in OWN_TARGET_KEYS if key in own}
+        channels = reader.strings(table, "channels", specs.channel)
+        found.append(Choice(name, wheels, conda, channels, definition, dev_wheels, dev_conda))
+    return found
+
+
+def apt_packages(project: Project, target: str) -> list[str]:
+    """Sorted, so that their order in the file is no part of an image's identity."""
+    tables, reader = project.table.get("target"), _Reader(project)
+    own = tables.get(target) if isinstance(tables, dict) else None
+    both = (project.table, own if isinstance(own, dict) else {})
+    return sorted({name for table in both for name in reader.strings(table, "apt", system_packages.checked)})
+
+
+def warn_of_apt_packages(project: Project | None, target: str) -> None:
+    """For a command that makes or describes a native environment."""
+    if project and (names := " ".join(apt_packages(project, target))):
+        messages.warn(
+            f"The project's apt packages go only into its image (`--image`), and a native environment doesn't get "
+            f"them. If this machine lacks them, on Debian or Ubuntu run `sudo apt install {names}`."
+        )
+
+
+def _overriding(shared: list[str], own: list[str]) -> list[str]:
+    replaced = set(map(package_name, own))
+    return [each for each in shared if package_name(each) not in replaced] + own
+
+
+class _Reader(NamedTuple):
+    project: Project
+
+    def bad(self, text: str, problem: str, remedy: str) -> BadInput:
+        path = self.project.pyproject
+        lines = read_text(path).split("\n") if path.exists() else []
+        start = next((number for number, line in enumerate(lines) if "tool.accelenv" in line), 0)
+        place = next((f", line {n}" for n, line in enumerate(lines, 1) if n > start and text in line), "")
+        return BadInput(f"{path}{place}: {secrets.shortened(text)!r} {problem}.", remedy)
+
+    def require_keys(self, table: Mapping[str, Any], known: tuple[str, ...]) -> None:
+        if unknown := set(table) - set(known):
+            raise self.bad(min(unknown), "is no setting here", f"There are {', '.join(known)}.")
+
+    def versions(self, table: Mapping[str, Any], key: str) -> str:
+        """A bare version stands for its whole series: "3.10" is any 3.10.N."""
+        text = table.get(key, "")
+        if not isinstance(text, str):
+            raise self.bad(key, "needs its version in quotes", f'Write it as `{key} = "{text}"`.')
+        specifier = f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)*", text) else text
+        try:
+            SpecifierSet(specifier)
+        except InvalidSpecifier:
+            raise self.bad(text, f"is not a version of {key}", "Write it as 3.10, 2.4.1 or '>=2.4,<2.6'.") from None
+        return specifier
+
+    def strings(self, table: Mapping[str, Any], key: str, check: Callable[[str], object] = str) -> list[str]:
+        items = table.get(key, [])
+        if not isinstance(items, list) or not all(isinstance(each, str) for each in items):
+            raise self.bad(key, "is not a list of strings", f'Write it as `{key} = ["name"]`.')
+        for item in items:
+            try:
+                check(item)
+            except specs.BadEntry as bad:
+                raise self.bad(bad.entry, bad.problem, bad.remedy) from None
+        return items

@@ -1,0 +1,66 @@
+"""Telling a file's format, by its name or else by its content, and reading it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from accelenv.base.errors import BadInput
+from accelenv.base.textfiles import read_text
+from accelenv.repository import conda_file, lines, package, pipfile, pixi, pyproject, requirements
+from accelenv.repository.contents import Contents, relative
+
+FileFormat = Literal["pixi", "pyproject", "conda", "conda list", "requirements", "setup.cfg", "setup.py", "Pipfile"]
+
+_BY_NAME: dict[str, FileFormat] = {"pixi.toml": "pixi", "pyproject.toml": "pyproject", "Pipfile": "Pipfile"}
+_BY_SUFFIX: dict[str, FileFormat] = {".yml": "conda", ".yaml": "conda", ".py": "setup.py", ".cfg": "setup.cfg"}
+_BY_CONTENT: dict[FileFormat, str] = {
+    "Pipfile": r"\[(dev-)?packages\]",
+    "pixi": r"\[(workspace|dependencies|pypi-dependencies)\]",
+    "pyproject": r"\[(project|tool\.|dependency-groups|build-system)",
+    "setup.cfg": r"\[options[\].]",
+    "setup.py": r"(from|import) (setuptools|distutils)\b",
+}
+_OTHER_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "conda-lock.yml", "pylock.toml")
+
+
+def format_of(path: Path) -> FileFormat:
+    if named := _BY_NAME.get(path.name) or _BY_SUFFIX.get(path.suffix.lower()):
+        return named
+    text = read_text(path)
+    if conda_file.is_environment(text):
+        return "conda"
+    for name, pattern in _BY_CONTENT.items():
+        if re.search(f"(?m)^{pattern}", text):
+            return name
+    if path.suffix == ".toml":
+        return "pyproject"
+    return "conda list" if conda_file.is_export(text) else "requirements"
+
+
+def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
+    """With no `environ`, nothing is run."""
+    name = relative(path, root)
+    if not path.is_file():
+        problem = f"{name} is a folder." if path.is_dir() else f"There is no file {name}."
+        raise BadInput(problem, "Name a file that lists packages.")
+    if path.name in _OTHER_LOCKS:
+        raise BadInput(f"{name} is another tool's lock.", "Name the file that it was made from.")
+    if path.name in lines.PACKAGE_FILES:
+        return package.read(path.parent, root, environ, ("uv", "pixi") if path.name == "pyproject.toml" else ("uv",))
+    kind = format_of(path)
+    if kind in ("setup.py", "setup.cfg"):
+        from accelenv.repository import setup_cfg, setup_py
+
+        return setup_py.read(path, root, environ) if kind == "setup.py" else setup_cfg.read(path, root)
+    if kind == "pyproject":
+        return pyproject.read(path, root)
+    readers = {
+        "pixi": pixi.read,
+        "Pipfile": pipfile.read,
+        "conda": conda_file.read,
+        "conda list": conda_file.read_export,
+    }
+    return readers.get(kind, requirements.read)(path, root)

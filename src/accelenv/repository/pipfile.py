@@ -1,0 +1,40 @@
+"""Pipenv's Pipfile. Its development packages are the group `dev`, and each other category is a group."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelenv.repository import lines, markers
+from accelenv.repository.contents import Contents, Item, as_list
+from accelenv.repository.toml_file import TomlFile, from_table
+
+_SETTINGS = ("source", "requires", "scripts", "pipenv")
+_MARKER_KEYS = (
+    *("os_name", "sys_platform", "platform_machine", "platform_system", "platform_python_implementation"),
+    *("python_version", "python_full_version", "implementation_name"),
+)
+
+
+def read(path: Path, root: Path) -> Contents:
+    file, contents = TomlFile(path, root), Contents(files=[path])
+    for key in ("python_full_version", "python_version"):
+        if version := file.table("requires").get(key):
+            contents.items += lines.python(str(version), file.spot("requires", key))
+            break
+    for source in as_list(file.document.get("source")):
+        if isinstance(source, dict) and source.get("name") != "pypi":
+            contents.items.append(lines.index_note(file.spot("source"), "`[[source]]`"))
+    for category in file.document:
+        if category == "packages":
+            contents.items += _packages(file, category)
+        elif category not in _SETTINGS:
+            contents.group(category.removesuffix("-packages")).extend(_packages(file, category))
+    return contents
+
+
+def _packages(file: TomlFile, category: str) -> Iterator[Item]:
+    for name, value in file.table(category).items():
+        table = value if isinstance(value, dict) else {"version": value}
+        conditions = [str(table.get("markers", "")), *(f"{key} {table[key]}" for key in _MARKER_KEYS if key in table)]
+        yield from_table(name, table, file.spot(category, name), markers.all_of(conditions))

@@ -1,0 +1,124 @@
+"""setup.py. One that computes its requirements is run, with stand-ins for what it imports."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import packaging
+
+from accelenv.base import processes, resources
+from accelenv.base.limits import LARGEST_FILE, MOST_VALUES, PastLimit
+from accelenv.base.textfiles import read_merged_text, read_text
+from accelenv.repository import lines, setup_cfg, setup_syntax
+from accelenv.repository.contents import Contents, Item, LeftOut, Spot, as_list
+from accelenv.repository.requirements import RequirementLines
+
+SECONDS_TO_RUN = 30
+
+
+def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
+    """With no `environ`, nothing is run."""
+    text, spot = read_merged_text(path), Spot(root, path)
+    contents = Contents(files=[path], has_extensions=setup_syntax.has_extensions(text))
+    try:
+        given = setup_syntax.arguments(text)
+    except setup_syntax.TooManyValues:
+        raise PastLimit(spot.place, f"gives setup() over {MOST_VALUES:,} values") from None
+    reason, opened = "", []
+    if not setup_syntax.is_packaging(text):
+        given, reason = None, "it doesn't use setuptools"
+    elif environ is not None and (given is None or None in given.values()):
+        answer = _run(path, text, environ)
+        reason, opened = answer["problem"], [Path(name) for name in answer["opened"]]
+        if answer["arguments"] is not None:
+            given = {
+                key: (given or {}).get(key) if value is None else value for key, value in answer["arguments"].items()
+            }
+    arguments = given or {}
+    contents.name, contents.version = str(arguments.get("name") or ""), str(arguments.get("version") or "")
+    contents.build_requires = list(_strings(arguments.get("setup_requires")))
+    places = _Places(spot, text, opened, contents)
+
+    def unknown(key: str) -> Item:
+        problem = f"can't be worked out{reason and f' ({reason})'}. Name a file that lists the packages with `--from`"
+        return lines.fault(places.of(key), key, problem)
+
+    def listed(key: str, value: Any) -> list[Item]:
+        if value is None:
+            return [unknown(key)]
+        reader = RequirementLines(contents)
+        return [item for line in _strings(value) for item in reader.of_line(line, places.of(line, key))]
+
+    if isinstance(arguments.get("python_requires"), str):
+        contents.items += lines.python(arguments["python_requires"], places.of("python_requires"))
+    if given is None or "install_requires" in given:
+        contents.items += listed("install_requires", arguments.get("install_requires"))
+        contents.has_requirements = arguments.get("install_requires") is not None
+    elif "pbr" in given and (path.parent / "requirements.txt").is_file():
+        contents.items += RequirementLines(contents).of_line("-r requirements.txt", spot)
+        contents.has_requirements = True
+    if isinstance(arguments.get("extras_require"), dict):
+        for key, value in arguments["extras_require"].items():
+            setup_cfg.add_extra(contents, str(key), listed("extras_require", value))
+    elif "extras_require" in arguments and environ is not None:
+        contents.items.append(LeftOut(places.of("extras_require").place, "the extras, which can't be worked out"))
+    return contents
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """setuptools takes lines of text, or lists of them, with comments."""
+    for each in as_list(value):
+        if isinstance(each, list):
+            yield from _strings(each)
+        else:
+            yield from filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in str(each).split("\n")))
+
+
+def _run(path: Path, text: str, environ: Mapping[str, str]) -> dict[str, Any]:
+    script = resources.GUEST_PACKAGE / "record_setup.py"
+    libraries = Path(packaging.__file__).parent.parent
+    with tempfile.TemporaryDirectory(prefix="accelenv-setup-") as scratch:
+        Path(scratch, "source").write_text(text, encoding="utf-8")
+        command: processes.Command = [sys.executable, "-ISB", "-Xutf8", script, path.absolute(), scratch, libraries]
+        quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), processes.DEVNULL)
+        try:
+            with processes.started(command, environ, own_group=True, grace=0, cwd=path.parent, **quiet) as child:
+                child.wait(SECONDS_TO_RUN)
+            return dict(json.loads(Path(scratch, "answer").read_text(encoding="utf-8")))
+        except processes.TimeoutExpired:
+            problem = f"it ran for over {SECONDS_TO_RUN} seconds"
+        except (OSError, ValueError):
+            problem = "it ended before calling setup()"
+    return {"arguments": None, "problem": problem, "opened": []}
+
+
+class _Places:
+    """Finds a requirement in setup.py, or in a file that it read. Such a file then counts as one of its own."""
+
+    def __init__(self, spot: Spot, text: str, opened: list[Path], contents: Contents) -> None:
+        self._spot, self._contents = spot, contents
+        self._found: dict[str, Spot] = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            for _, string, keyword in re.findall(r"""(["'])(.*?)\1|\b(\w+_requires?)\b|#.*""", line):
+                self._found.setdefault("".join((string or keyword).split()), spot.at(number))
+        for path in opened:
+            if path.is_file() and path.stat().st_size < LARGEST_FILE and not path.name.lower().startswith("readme"):
+                if "req" in path.name.lower():
+                    contents.files.append(path)
+                for number, line in enumerate(read_text(path).split("\n"), 1):
+                    key = "".join(re.sub(r"(^|\s)#.*", "", line).split()).strip(",").strip("\"'")
+                    self._found.setdefault(key.strip("\"'"), Spot(spot.root, path, number))
+
+    def of(self, *texts: str) -> Spot:
+        for text in texts:
+            key = "".join(text.split())
+            if spot := self._found.get(key) or self._found.get(key.strip("\"'")):
+                self._contents.files.append(spot.file)
+                return spot
+        return self._spot

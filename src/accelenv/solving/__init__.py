@@ -1,1 +1,0 @@
-"""From what is asked for to a lock: mirrors, rattler, uv, and a project's own files."""

@@ -1,0 +1,248 @@
+"""Running uv with accelenv's settings, and installing wheels with it."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from uv import find_uv_bin
+
+from accelenv.base.errors import AccelenvError, MachineCannot, SourceUnavailable, ToolFailed, WrongHash
+from accelenv.base.lease import Lease
+from accelenv.base.messages import quote
+from accelenv.base.progress import Update
+from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.platforms import Platform
+from accelenv.model.definition import Spec
+from accelenv.network import logins, stalls, transfers
+from accelenv.network.indexes import Index, IndexSettings
+from accelenv.network.sources import Sources
+from accelenv.project.wheel_lock import Wheel
+from accelenv.tools import failures, watchdog
+
+# The user's other UV_* variables (constraints, overrides, find-links, ...) would change the result.
+_KEPT_VARIABLES = re.compile(
+    r"UV_(INDEX_\w+_(USERNAME|PASSWORD)|CREDENTIALS_DIR|KEYRING_PROVIDER|NATIVE_TLS|SYSTEM_CERTS|OFFLINE"
+    r"|HTTP_RETRIES|CONCURRENT_(DOWNLOADS|INSTALLS))"
+)
+_SETTINGS = "pip's or uv's settings"
+_UNSERVED = "No solution found"
+_LISTINGS_LAST = 600  # seconds, as PyPI itself asks. Many mirrors say nothing, and uv then asks for every page again
+_SECONDS_AFTER_THE_WATCHDOG = 5
+
+
+@dataclass(frozen=True)
+class Uv:
+    lease: Lease
+    sources: Sources
+    refresh: bool = True  # ask the index again for what is cached
+    reuse_listings: bool = False  # for many solves in a row: don't ask again within _LISTINGS_LAST
+    has_asked_again: bool = False  # whether such a series has refreshed them once
+
+    def install(
+        self,
+        spec: Spec,
+        wheels: list[Wheel],
+        prefix: Path,
+        update: Update,
+        outage: AccelenvError | None = None,
+        stage: Path | None = None,
+    ) -> None:
+        """Install those that are wheels on an index. The others are for `source_builds`.
+
+        With an `outage`, which `downloading` met, only the cache is tried: nobody waits for the same failure twice.
+        With a `stage`, the files go under that folder, to be moved into the prefix later.
+        """
+        for group, indexes in self._by_index(spec, wheels):
+            arguments = [*self._installing(group), "--python", prefix / "bin/python"]
+            arguments += ["--prefix", stage] if stage else []
+            # Offline first: with a warm cache uv would still ask the index, and wait for it on a node with no network.
+            status, output = self.run([*arguments, "--offline"], spec.variant.platform, indexes)
+            if status != 0 and outage:
+                raise outage
+            if status != 0:
+                status, output = self.run(arguments, spec.variant.platform, indexes, _download_tracker(update))
+            if status != 0:
+                raise self._install_failure(spec, group, output)
+
+    @contextmanager
+    def downloading(
+        self, spec: Spec, wheels: list[Wheel], python_version: str
+    ) -> Iterator[Callable[[Update], AccelenvError | None]]:
+        """Fill the cache while the body runs, which may be before the environment has a Python.
+
+        Yields a function that waits for the end, and returns the error if the network or the disk failed.
+        Any other trouble is left for `install`, which checks each hash again.
+        """
+        groups = self._by_index(spec, wheels)
+        if not groups:
+            yield lambda update: None
+            return
+        group, indexes = groups[0]
+        # uv has no command that only downloads. The nearest is to install hard links in a scratch folder.
+        links = self.lease.scratch / "downloaded"
+        arguments = [*self._installing(group), "--target", links, "--link-mode", "hardlink"]
+        arguments += ["--python", sys.executable, "--python-version", python_version]
+        with self._started(arguments, spec.variant.platform, indexes) as finish:
+
+            def wait(update: Update) -> AccelenvError | None:
+                running = [finish]
+
+                def attempt() -> tuple[int, str]:
+                    if running:
+                        return running.pop()(_download_tracker(update))
+                    with self._started(arguments, spec.variant.platform, indexes) as finish_again:
+                        return finish_again(_download_tracker(update))
+
+                try:
+                    status, output = stalls.with_retries(lambda: _from(indexes), attempt)
+                except SourceUnavailable as outage:
+                    return outage
+                finally:
+                    shutil.rmtree(links, ignore_errors=True)
+                if status == 0 or _UNSERVED in output:  # accelenv's Python may be of a kind that takes other wheels
+                    return None
+                error = self._install_failure(spec, group, output)
+                return error if isinstance(error, MachineCannot) else None
+
+            yield wait
+
+    def evict(self, wheels: Iterable[Wheel], platform: Platform) -> None:
+        if names := [wheel.name for wheel in wheels]:
+            self.run(["cache", "clean", *names], platform, self.sources.wheels)
+
+    def _by_index(self, spec: Spec, wheels: list[Wheel]) -> list[tuple[list[Wheel], IndexSettings]]:
+        wheels = [wheel for wheel in wheels if wheel.is_plain]
+        vendor = replace(self.sources.wheels, main=Index(self.sources.vendor_address(spec)), extras=[])
+        # The vendor's first: its index is the likelier to be out of reach.
+        groups = (
+            ([wheel for wheel in wheels if wheel.vendor], vendor),
+            ([wheel for wheel in wheels if not wheel.vendor], self.sources.wheels.with_pinned()),
+        )
+        return [(group, indexes) for group, indexes in groups if group]
+
+    def _installing(self, wheels: list[Wheel]) -> list[str | Path]:
+        """The arguments that install exactly these files."""
+        listing = self.lease.scratch / "requirements.txt"
+        # `===`, because `==` would prefer a local version such as +cpu from an extra index.
+        listing.write_text("".join(f"{w.name}==={w.version} --hash=sha256:{w.sha256}\n" for w in wheels))
+        return ["pip", "install", "--requirements", listing, "--require-hashes", "--no-deps", "--only-binary", ":all:"]
+
+    def _install_failure(self, spec: Spec, wheels: list[Wheel], output: str) -> AccelenvError:
+        if mismatch := re.search(r"Hash mismatch for `([^`=]+)", output):
+            name = canonical_name(mismatch[1])
+            return WrongHash(next((wheel.pin for wheel in wheels if wheel.name == name), name))
+        index = spec.variant.target.vendor
+        settings = index.variable if index and wheels[0].vendor else _SETTINGS
+        if _UNSERVED in output:
+            return SourceUnavailable(
+                f"The Python index doesn't serve a locked wheel:\n{quote(output)}",
+                f"Check the index and its login in {settings}, or ask the mirror's owner to add the wheel. "
+                + logins.WHERE,
+            )
+        if re.search(r"Failed to inspect Python|No (interpreter|virtual environment)|Querying Python", output):
+            # uv says the same when it has no room for the script with which it asks.
+            broken = ToolFailed(f"The environment's Python doesn't run:\n{quote(output)}", self.lease.home.conda_cache)
+            return self.failure(output, settings) if failures.is_lack_of_room(output) else broken
+        return self.failure(output, settings)
+
+    def run(
+        self,
+        arguments: list[str | Path],
+        platform: Platform,
+        indexes: IndexSettings,
+        on_line: Callable[[str], None] = lambda line: None,
+        settings: Mapping[str, Any] = {},
+        build_variables: Mapping[str, str] = {},
+    ) -> tuple[int, str]:
+        def attempt() -> tuple[int, str]:
+            with self._started(arguments, platform, indexes, settings, build_variables) as finish:
+                return finish(on_line)
+
+        return stalls.with_retries(lambda: _from(indexes), attempt)
+
+    def _started(
+        self,
+        arguments: list[str | Path],
+        platform: Platform,
+        indexes: IndexSettings,
+        settings: Mapping[str, Any] = {},
+        build_variables: Mapping[str, str] = {},
+    ) -> AbstractContextManager[watchdog.Finish]:
+        # In a private file and not on the command line, because an address can hold a password.
+        configuration = self.lease.scratch / "uv.toml"
+        configuration.write_text(
+            tomli_w.dumps({**_configuration(indexes, platform, self.reuse_listings and not self.refresh), **settings})
+        )
+        variables = {
+            name: value
+            for name, value in self.sources.environ.items()
+            if not name.startswith(("UV_", "PYTHON")) or _KEPT_VARIABLES.fullmatch(name)
+        }
+        variables |= build_variables
+        variables |= self.sources.wheel_network.variables(self.lease.scratch)
+        variables["UV_NO_WRAP"] = "1"  # a token that is broken over two lines couldn't be hidden
+        variables["UV_CACHE_DIR"] = str(self.lease.home.wheel_cache)
+        if platform.is_mac:
+            variables["MACOSX_DEPLOYMENT_TARGET"] = platform.floor
+        if indexes.client_certificate:
+            variables["SSL_CLIENT_CERT"] = indexes.client_certificate
+        seconds = self.sources.wheel_network.stall_seconds
+        # uv's own time-out serves where the watchdog is blind, and for one stalled file among many that move.
+        variables["UV_HTTP_TIMEOUT"] = stalls.as_whole_seconds(seconds * 1.5 + _SECONDS_AFTER_THE_WATCHDOG)
+        command = [find_uv_bin(), "--config-file", configuration, "--no-python-downloads", *arguments]
+        return watchdog.started(command, self.lease, variables, seconds)
+
+    def failure(self, output: str, settings: str = _SETTINGS) -> AccelenvError:
+        return failures.of_machine(output, self.lease.home, "the Python index", settings) or ToolFailed(
+            f"uv failed:\n{quote(output)}", self.lease.home.wheel_cache
+        )
+
+
+def _from(indexes: IndexSettings) -> str:
+    return f"from the Python index {' or '.join(transfers.shown(index.url) for index in indexes.in_order())}"
+
+
+def _configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bool) -> dict[str, Any]:
+    # The order counts for pip's indexes too: uv looks for a kept version only in the first that has it.
+    searched = list(dict.fromkeys(indexes.in_order()))
+
+    def entry(index: Index) -> dict[str, Any]:
+        row: dict[str, Any] = {"url": index.url, "default": index == searched[-1]}
+        if reuse_listings:  # uv lets this overrule --refresh
+            row["cache-control"] = {"api": f"max-age={_LISTINGS_LAST}", "files": "max-age=365000000, immutable"}
+        return row
+
+    return {
+        **indexes.uv_options,
+        "index": [*map(entry, searched)],
+        "allow-insecure-host": indexes.insecure_hosts,
+        "index-strategy": indexes.strategy,
+        "pip": {"python-platform": platform.uv_name},
+    }
+
+
+def _download_tracker(update: Update) -> Callable[[str], None]:
+    """uv announces each download of over 1 MiB, and its end."""
+    running: dict[str, str] = {}
+    finished = 0
+
+    def on_line(line: str) -> None:
+        nonlocal finished
+        verb, _, what = line.partition(" ")
+        if verb == "Downloading":
+            running[what.split()[0]] = what
+        elif verb == "Downloaded" and what in running:
+            del running[what]
+            finished += 1
+        if running:
+            update(f"{finished} of {finished + len(running)} large files, now {next(iter(running.values()))}")
+
+    return on_line

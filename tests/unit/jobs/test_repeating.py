@@ -1,0 +1,207 @@
+"""Records, `submit --snapshot` and `rerun`. A stand-in for sbatch takes the script, and the test runs it later."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+
+from accelenv.commands import rerun
+from accelenv.jobs import description, quoting
+from accelenv.jobs.records import Record
+from accelenv.project.workspace import Workspace
+from support.command import snapshot
+from support.jobs import ARGUMENTS, AWKWARD, ECHO, received, ticket
+from support.packages import SITE
+from support.projects import Project
+
+PROGRAMS = {
+    "sbatch": 'for last; do :; done; echo "$last" >>"$0.queue"; wc -l <"$0.queue"',
+    "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"',
+    "scontrol": "exit 1",
+    "squeue": "exit 1",
+    "sacct": "exit 1",
+}
+TRAIN = """
+import json, multiprocessing, os, pathlib, pkg.model, vendored
+def word(): return "old"
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        seen = [word(), pool.apply(word), pkg.model.WORD, vendored.WORD, open("../config.yaml").read().strip()]
+    os.makedirs("new", exist_ok=True)
+    open("new/checkpoint", "w").close()
+    (pathlib.Path(__file__).parent / "beside").touch()
+    print("GOT", json.dumps([*seen, open("../data/set").read().strip()]))
+"""
+
+
+class Lab(Project):
+    def submit(self, *arguments, command="submit", **options):
+        return ticket(self.accelenv(command, *arguments, **options).stdout)["job"]
+
+    def folder_of(self, job):
+        return Path((self.site.root / "bin/sbatch.queue").read_text().splitlines()[int(job) - 1]).parent
+
+    def record(self, job):
+        return description.read(Record(self.folder_of(job)))
+
+    def run(self, job):
+        variables = {**self.site.accelenv.variables, "SLURM_CPUS_ON_NODE": "1", "SLURM_JOB_ID": job}
+        done = subprocess.run(["bash", self.folder_of(job) / "job.sh"], env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return received(done.stdout)
+
+    def git(self, *words, folder="."):
+        command = ["git", "-C", self.folder / folder, "-c", "user.name=t", "-c", "user.email=t@t", *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def edit(self, *names):
+        for name in names:
+            (self.folder / name).write_text((self.folder / name).read_text().replace("old", "new"))
+
+
+@pytest.fixture
+def lab(site, tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name, text in PROGRAMS.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    site.accelenv.variables["PATH"] = f"{tmp_path}/bin:{os.environ['PATH']}"
+    lab = Lab(site, tmp_path / "my lab")
+    lab.write("train.py", """print('GOT ["old"]')""")
+    return lab
+
+
+def test_a_snapshot_runs_old_code_on_real_data_and_writes_in_the_real_folder(lab):
+    lab.write("src/vendored/__init__.py", "WORD = 'old'")
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        lab.git(*words, folder="src/vendored")
+    lab.write("src/pkg/model.py", "WORD = 'old'")
+    lab.write("src/pkg/__main__.py", """print('GOT ["old"]')""")
+    lab.write("runs/train.py", TRAIN)
+    lab.write("runs/all.sh", 'set -e; cd "$(dirname "$0")"', ". ./stage.sh", "python train.py", "python -m pkg")
+    # Like a real target's Python, and unlike the tiny one, this is in no virtual environment.
+    lab.write("runs/stage.sh", """echo 'GOT ["old"]'""", f"PYTHONPATH=. {sys._base_executable} ../train.py")
+    lab.write("data/set", "old")
+    lab.write(".gitignore", "data/")
+    lab.init_as_released()
+    lab.commit("2026-01-01")
+    lab.write("config.yaml", "old")
+    job = lab.submit("tiny", "--snapshot", "--", "bash", lab.folder / "runs/all.sh", cwd=lab.folder / "src")
+    lab.edit("train.py", "runs/train.py", "runs/stage.sh", "src/vendored/__init__.py", "config.yaml", "data/set")
+    shutil.rmtree(lab.folder / "src/pkg")
+    stored = snapshot(lab.site.home / "snapshots")
+
+    assert lab.run(job) == [["old"], ["old"], ["old"] * 5 + ["new"], ["old"]]
+    assert sorted(os.listdir(lab.folder / "runs")) == ["all.sh", "beside", "new", "stage.sh", "train.py"]
+    assert snapshot(lab.site.home / "snapshots") == stored
+    assert not any(name.endswith("data/set") for name in stored)
+
+
+def test_a_second_attempt_reads_what_the_first_wrote(lab):
+    lab.write("state.yaml", "0")
+    lab.write("list.txt", "0")
+    lab.write(
+        "train.py",
+        "import os; state, listed = (int(open(name).read()) for name in ('state.yaml', 'list.txt'))",
+        "print('GOT', [state, listed]); open('draft', 'w').write(str(state + 1)); os.replace('draft', 'state.yaml')",
+        "os.system(f'echo {listed + 1} >list.txt')",
+    )
+    job = lab.submit("tiny", "--snapshot", "--", "python", "train.py")
+    lab.write("train.py", "raise SystemExit(1)")
+    assert lab.run(job) + lab.run(job) == [[0, 0], [1, 1]]
+
+
+def test_snapshots_are_shared_refused_and_pruned(lab):
+    flags = ["tiny", "--snapshot", "--", "python", "train.py"]
+    lab.accelenv("submit", "--dry-run", *flags)
+    assert not lab.site.home.exists()
+    assert "pvc:" in lab.refuses("submit", "--scheduler=kubernetes", "--dry-run", *flags, status=2)
+    (lab.folder / "weights.pt").write_bytes(bytes(11 * 10**6))
+    assert "weights.pt (11 MB)" in lab.refuses("submit", *flags, status=2)
+    lab.write(".gitignore", "*.pt")
+    jobs = [lab.submit(*flags), lab.submit(*flags)]
+    for job in jobs:
+        lab.accelenv("envs", "prune")
+        assert [len(os.listdir(lab.site.home / store)) for store in ("snapshots", "job-locks")] == [1, 1]
+        shutil.rmtree(lab.folder_of(job))
+    lab.accelenv("envs", "prune")
+    assert not [*lab.site.home.glob("snapshots/*"), *lab.site.home.glob("job-locks/*")]
+
+
+def test_rerun_has_the_commit_and_its_changes_and_keeps_no_secret(lab):
+    lab.write("train.py", "import extra, words", "print('GOT', [words.N, extra.N])")
+    lab.write("words.py", "N = 1")
+    lab.commit("2026-01-01")
+    commit = lab.git("rev-parse", "HEAD")
+    lab.write("extra.py", "N = 2")
+    lab.write("keys.yaml", "password: hunter2hunter2")
+    job = lab.submit("tiny", "--env=TOKEN", "--cpus=2", "--", "python", "train.py", variables={"TOKEN": "hunter2"})
+    record = lab.record(job)
+    assert (record.code.commit, record.code.uncommitted) == (commit, ["extra.py", "keys.yaml"])
+    assert "+N = 2" in (lab.folder_of(job) / record.code.diff).read_text()
+    assert not any(b"hunter2" in content for content in snapshot(lab.folder_of(job)).values())
+    assert list(json.loads((lab.folder_of(job) / "changes.json").read_text())["saved"]) == ["extra.py"]
+
+    lab.write("words.py", "N = 10")
+    (lab.folder / "extra.py").unlink()
+    lab.commit("2026-01-02")
+    again = lab.submit(job, command="rerun", cwd="/", variables={"TOKEN": "other"})
+    assert lab.run(again) == [[1, 2]]
+    assert (lab.record(again).code.commit, lab.record(again).resources) == (commit, record.resources)
+    lab.write("keys.yaml", "password: another-one")
+    assert "keys.yaml" in lab.refuses("rerun", job, status=3)
+
+
+def test_rerun_says_first_all_that_is_lost(lab):
+    job = lab.submit("tiny", "--", "python", "train.py")
+    lab.edit("train.py")
+    shutil.rmtree(lab.site.home / "job-locks")
+    message = lab.refuses("rerun", job, status=3)
+    assert all(word in message for word in ("train.py", "--current-code", "--current-environment"))
+    assert len(os.listdir(lab.site.home / "jobs")) == 1
+    assert lab.run(lab.submit(job, "--current-code", "--current-environment", command="rerun")) == [["new"]]
+    assert "no record" in lab.refuses("rerun", "77", status=2)
+    (lab.folder_of(job) / "record.json").unlink()
+    assert "earlier accelenv" in lab.refuses("rerun", job, status=2)
+
+
+def test_arguments_stay_text(lab, monkeypatch):
+    words = [*AWKWARD, os.fsdecode(b"\xff\xfe")]
+    job = lab.submit("tiny", "--", "python", "-c", ECHO, *words)
+    assert lab.run(lab.submit(job, command="rerun")) == [[str(lab.folder), *words]]
+    monkeypatch.chdir(lab.folder)
+    workspace, first = Workspace(lab.site.accelenv.variables), lab.record(job)
+
+    @settings(max_examples=20, deadline=None, derandomize=True)
+    @given(ARGUMENTS)
+    def check(arguments):
+        first.command[3:] = arguments
+        first.write(Record(lab.folder_of(job)))
+        again = rerun.submission(workspace, job, current_code=False, current_environment=False, dry_run=True)
+        assert f"-- {quoting.bash_words(['python', '-c', ECHO, *arguments])}" in again.script
+
+    check()
+
+
+def test_packages_installed_by_hand_are_said(lab):
+    info = lab.site.install() / SITE / "stray-3.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: stray\nVersion: 3.0\n")
+    (info / "RECORD").write_text("stray-3.0.dist-info/METADATA,,\nstray-3.0.dist-info/RECORD,,\n")
+    assert "stray 3.0" in lab.accelenv("submit", "tiny", "--", "true").stderr
+    shutil.rmtree(info)
+    assert "stray 3.0" in lab.refuses("rerun", "1", status=3)
+
+
+def test_rerun_starts_the_processes_as_the_old_code_needs(lab):
+    lab.write("train.py", "import jax")
+    flags = ["tiny", "--snapshot", "--nodes=2", "--", "python", "train.py"]
+    job = lab.submit(*flags)
+    lab.write("train.py", "import torch")
+    assert "--processes" in lab.accelenv("submit", "--dry-run", *flags).stdout
+    assert "--processes" not in lab.accelenv("rerun", "--dry-run", job).stdout
