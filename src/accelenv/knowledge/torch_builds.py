@@ -23,7 +23,7 @@ def runs_on(compiled: Iterable[str], capability: str) -> bool:
 
 def cuda_of(torch: str) -> Cuda:
     row = _table()["builds"][_position(torch)]
-    return Cuda(row["cuda"], row["oldest_driver"], row["architectures"])
+    return Cuda.of(row["cuda"], row["architectures"])
 
 
 def families_left_out(cuda: Cuda) -> list[str]:

@@ -109,7 +109,7 @@ def _from_row(name: str, row: Any, path: Path) -> Target:
         values = dict(row)
         _require_types(values)
         if "cuda" in values:
-            values["cuda"] = Cuda(**values["cuda"])
+            values["cuda"] = Cuda.from_table(values["cuda"])
         if "index" in values:
             values["vendor"] = VendorIndex(**values.pop("index"))
         target = Target(name=name, folder=path.parent / name, **values)

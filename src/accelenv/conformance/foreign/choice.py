@@ -11,11 +11,8 @@ from accelenv.conformance.foreign.survey import Survey
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware.device import Device
 from accelenv.hardware.gpus import AMD, Gpus
-from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.cuda import USUAL_CUDA, Cuda
 from accelenv.model.targets import Target
-
-_OLDEST_DRIVERS = {11: "450", 12: "525", 13: "580"}  # for each major release of CUDA
-_USUAL_CUDA = 12
 
 
 class DeviceChoice(NamedTuple):
@@ -65,8 +62,8 @@ def _as_target(name: str, survey: Survey, frameworks: Sequence[str], kind: str, 
     on_device = [each for each in frameworks if each == "torch" or (kind in ("cpu", "cuda") and not simulate)]
     cuda = None
     if kind == "cuda":
-        major = max(filter(None, map(survey.cuda_major, frameworks)), default=_USUAL_CUDA)
-        cuda = Cuda(major, _OLDEST_DRIVERS.get(min(major, max(_OLDEST_DRIVERS)), "0"), [])
+        major = max(filter(None, map(survey.cuda_major, frameworks)), default=USUAL_CUDA)
+        cuda = Cuda.of(str(major))
     return Target(name, Path(), "", [survey.platform], kind, list(frameworks), on_device, cuda=cuda, fitted=True)
 
 

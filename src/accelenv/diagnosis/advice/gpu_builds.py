@@ -8,6 +8,7 @@ from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install
 from accelenv.knowledge import torch_builds
+from accelenv.knowledge.cuda import OLDEST_GPU
 
 _CAPABILITY = (
     r"(?:with CUDA capability sm_|which is of (?:cuda|compute) capability (?:\(?CC\)? )?)"
@@ -21,7 +22,7 @@ def torch_for_this_gpu(clues: Clues) -> Advice | None:
         return None
     capability, own = f"{found[1]}.{found[2]}", clues.version("torch")
     # Without the user's version, take the newest that still has an old card, or the first that has a new one.
-    start = own.base_version if own else "99" if Version(capability) < Version("7.5") else "2.1"
+    start = own.base_version if own else "99" if Version(capability) < Version(OLDEST_GPU[13]) else "2.1"
     if own and torch_builds.runs_on(torch_builds.cuda_of(start).architectures, capability):
         release = f"{own.major}.{own.minor}"  # PyPI's build has it, so theirs came from elsewhere
     elif not (release := torch_builds.nearest_for(capability, start) or "") or release == "0":

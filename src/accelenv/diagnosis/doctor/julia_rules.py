@@ -13,14 +13,12 @@ from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.diagnosis.doctor.machine_rules import vendor_device
 from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle, visible_gpus
 from accelenv.hardware.gpus import NvidiaGpu
-from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.cuda import OLDEST_GPU, Cuda, oldest_driver
 from accelenv.knowledge.platforms import version_numbers
 
 CUDA_JL = "CUDA.jl"
-# From this release of CUDA.jl on: the oldest CUDA whose driver it accepts, that driver, and the release before.
-_OLDEST_DRIVER = (((5, 9), 12, "525", "5.8"), ((4, 1), 11, "450", "4.0"), ((3, 9), 10, "440", "3.8"))
-_OLDEST_DRIVER_OF_ALL = "418"
-_FIRST_DRIVER_OF_CUDA_13 = (580,)
+# From this release of CUDA.jl on: the oldest CUDA whose driver it accepts, and the release before.
+_OLDEST_CUDA = (((5, 9), "12", "5.8"), ((4, 1), "11", "4.0"), ((3, 9), "10.2", "3.8"), ((0,), "10.1", ""))
 # By the major number of a compute capability, the first CUDA.jl that compiles for it.
 _FIRST_FOR_CARD = {9: "4.1", 10: "5.9", 11: "5.9", 12: "5.7.2"}
 # By the major number of CUDA.jl, the first Flux that allows it, and the series to move to from an older Flux.
@@ -55,17 +53,15 @@ def _driver_and_card(versions: Mapping[str, str], facts: Facts) -> Iterator[Find
     if not (release := version_numbers(versions.get("CUDA", ""))):
         return
     name, driver = f"{CUDA_JL} {versions['CUDA']}", facts.gpus.nvidia
-    major, oldest, before = next(
-        (row[1:] for row in _OLDEST_DRIVER if release >= row[0]), (10, _OLDEST_DRIVER_OF_ALL, "")
-    )
-    if obstacle := cuda_obstacle(name, Cuda(major, oldest, []), facts.gpus):
+    cuda, before = next(row[1:] for row in _OLDEST_CUDA if release >= row[0])
+    if obstacle := cuda_obstacle(name, Cuda.of(cuda), facts.gpus):
         finding = Finding.of(obstacle, "error")
         if obstacle.id == "driver-too-old":
             finding = finding._replace(without_root=f"run {_add(before, versions)}." if before else "")
         yield finding
         return
     assert driver
-    has_cuda_13 = version_numbers(driver.version) >= _FIRST_DRIVER_OF_CUDA_13
+    has_cuda_13 = version_numbers(driver.version) >= version_numbers(oldest_driver(13))
     if has_cuda_13 and (5, 4) <= release < (5, 8, 3):
         evidence = f"{name} refuses a driver for CUDA 13, and NVIDIA's driver is {driver.version}"
         yield Finding(_RUNTIME, "error", evidence, f"Run {_add('5.9', versions)}.")
@@ -79,14 +75,14 @@ def _card(gpu: NvidiaGpu, versions: Mapping[str, str], has_cuda_13: bool) -> Ite
         return
     facts = f"the {gpu.name} has compute capability {gpu.capability}, and {CUDA_JL} {versions['CUDA']}"
     first = _FIRST_FOR_CARD.get(capability[0], "0")
-    if capability < (5,) and release >= (5, 9):
-        yield Finding("gpu-too-old", "error", f"{facts} needs 5.0", f"Run {_add('5.8', versions)}.")
+    if capability < version_numbers(OLDEST_GPU[12]) and release >= (5, 9):
+        yield Finding("gpu-too-old", "error", f"{facts} needs {OLDEST_GPU[12]}", f"Run {_add('5.8', versions)}.")
     elif release < version_numbers(first):
         evidence = f"{facts} is from before {first}, the first to compile for it"
         yield Finding("gpu-too-new", "error", evidence, f"Run {_add('5.9', versions)}.")
-    elif capability < (7, 5) and has_cuda_13 and (5, 9) <= release < (6, 2):
+    elif capability < version_numbers(OLDEST_GPU[13]) and has_cuda_13 and (5, 9) <= release < (6, 2):
         # Only a warning, because the project's preferences may have chosen a runtime already.
-        evidence = f"{facts} chooses its runtime by the driver alone. That gives CUDA 13, which needs 7.5"
+        evidence = f"{facts} chooses its runtime by the driver alone. That gives CUDA 13, which needs {OLDEST_GPU[13]}"
         fix = """Run `julia --project -e 'using CUDA; CUDA.set_runtime_version!(v"12.9")'`."""
         yield Finding(_RUNTIME, "warning", evidence, fix)
 

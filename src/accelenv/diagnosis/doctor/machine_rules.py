@@ -11,12 +11,11 @@ from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle
 from accelenv.hardware.accelerators.xpu import validated_intel_gpus, xpu_obstacle
 from accelenv.hardware.gpus import AMD, INTEL, NVIDIA, VENDORS
 from accelenv.knowledge import framework_gaps
-from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.cuda import USUAL_CUDA, Cuda
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.targets import BACKENDS, Target
 
-_OLDEST_DRIVER = {11: "450.80", 12: "525", 13: "580"}
-_ANY_CUDA = Cuda(12, "525", [])
+_ANY_CUDA = Cuda.of(USUAL_CUDA)
 _GPU_NAMES = {"cuda": "an NVIDIA GPU", "xpu": "only an Intel GPU"}
 _SMALL_SHARED_MEMORY = 256 << 20
 
@@ -72,9 +71,7 @@ def _wsl(facts: Facts) -> Iterator[Finding]:
 def _nvidia(facts: Facts) -> Iterator[Finding]:
     on_cuda = builds_for(facts, "cuda")
     for name, build in on_cuda.items():
-        major = next(iter(version_numbers(build.cuda)), 12)
-        cuda = Cuda(major, _OLDEST_DRIVER.get(major, "580" if major > 13 else "410"), list(build.architectures))
-        found = cuda_obstacle(f"{name} {build.version}", cuda, facts.gpus)
+        found = cuda_obstacle(f"{name} {build.version}", Cuda.of(build.cuda, build.architectures), facts.gpus)
         if (found is None or found.is_wrong_build) and (known := list(_known_gaps(name, build, facts))):
             yield from known
         elif found:

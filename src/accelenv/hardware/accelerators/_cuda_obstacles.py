@@ -8,7 +8,7 @@ from accelenv.hardware.accelerators._absence import absent, ask_for_a_gpu
 from accelenv.hardware.cuda_visibility import visible_cuda_devices
 from accelenv.hardware.gpus import NVIDIA, Gpus, NvidiaGpu, PciGpu
 from accelenv.hardware.obstacles import Obstacle
-from accelenv.knowledge.cuda import Cuda
+from accelenv.knowledge.cuda import Cuda, oldest_driver
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.knowledge.torch_builds import runs_on
 
@@ -104,7 +104,7 @@ def _old_driver(name: str, cuda: Cuda, version: str, gpus: Gpus) -> Obstacle | N
         return None
     older = (
         "use a CUDA 12 build, as in `accelenv run cuda -- python train.py` on x86-64."
-        if version_numbers(version) >= (525,)
+        if version_numbers(version) >= version_numbers(oldest_driver(12))
         else ""
     )
     problem = f"NVIDIA's driver is {version}, too old for the CUDA {cuda.major} of {name}"
