@@ -1,4 +1,4 @@
-"""knowledge.toml, as values."""
+"""packages.toml, as values."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base.textfiles import read_toml
+from accelenv.knowledge import add_ons
 from accelenv.knowledge.names import canonical_name
 
 _TABLE = read_toml(Path(__file__).with_suffix(".toml"))
@@ -15,7 +16,7 @@ PYTHONS: dict[str, datetime.date] = _TABLE["pythons"]
 FRAMEWORK_OF: dict[str, str] = {name: family for family, names in _TABLE["frameworks"].items() for name in names}
 TENSORFLOWS: list[str] = _TABLE["frameworks"]["tensorflow"]
 BREAKING_RELEASES: dict[str, dict[str, Any]] = _TABLE["breaking_releases"]
-ADD_ONS: dict[str, dict[str, str]] = _TABLE["add_ons"]
+ADD_ONS = add_ons.UNDECLARED
 NOT_LINKED_TO_TORCH: list[str] = _TABLE["not_linked_to_torch"]
 LIMITS: dict[str, list[str]] = _TABLE["limits"]
 NEEDED_LIBRARIES: dict[str, str] = _TABLE["needed_libraries"]

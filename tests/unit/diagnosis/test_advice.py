@@ -3,10 +3,9 @@
 import shlex
 
 import pytest
-from packaging.version import Version
 
 from accelenv.commands import diagnose
-from accelenv.diagnosis.advice import pairs, rules
+from accelenv.diagnosis.advice import rules
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.causes import catalogue
 from accelenv.diagnosis.explain import report
@@ -127,7 +126,6 @@ def test_the_users_own_code_gets_an_edit_and_no_pin():
 
 def test_an_unknown_name_gets_no_invented_version():
     assert advice("removed-api", "AttributeError: module 'numpy' has no attribute 'flaot'") is None
-    assert pairs.release_for("xformers", Version("1.9.0")) is None
     assert advice("torch-package-mismatch", f"{SITE}/own/_C.so: undefined symbol: _ZN3c10") is None
 
 

@@ -6,30 +6,11 @@ import re
 
 from packaging.version import Version
 
-from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip, replacing, upgrade
+from accelenv.knowledge.add_ons import COMPILED_ON_INSTALL, PREBUILT, RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.names import canonical_name
 
-# What a log calls an add-on or its compiled part, and the add-on's name on PyPI.
-_PREBUILT = {
-    "torchvision": "torchvision",
-    "torchaudio": "torchaudio",
-    "torchtext": "torchtext",
-    "torchcodec": "torchcodec",
-    "xformers": "xformers",
-    "intel_extension_for_pytorch": "intel-extension-for-pytorch",
-    "vllm": "vllm",
-}
-_COMPILED_ON_INSTALL = {
-    "flash_attn": "flash-attn",
-    "causal_conv1d": "causal-conv1d",
-    "selective_scan_cuda": "mamba-ssm",
-    "torch_scatter": "torch-scatter",
-    "torch_sparse": "torch-sparse",
-    "torch_cluster": "torch-cluster",
-    "mmcv": "mmcv",
-}
 _BOUND = rf"[<>=!]=? ?{RELEASE}(?:(?:rc|\.post)[0-9]{{1,3}})?"
 _RANGE = rf"{_BOUND}(?:, ?{_BOUND}){{0,4}}"
 
@@ -38,7 +19,7 @@ def for_another_torch(clues: Clues) -> Advice | None:
     add_on, torch = _add_on(clues), clues.version("torch")
     if add_on is None:
         return None
-    if add_on in _COMPILED_ON_INSTALL.values():
+    if add_on in COMPILED_ON_INSTALL.values():
         return _compile_again(clues, add_on)
     if add_on == "vllm":
         own = clues.version(add_on)
@@ -48,11 +29,11 @@ def for_another_torch(clues: Clues) -> Advice | None:
     if torch is None:
         why = f"The log doesn't give torch's version, so this moves torch and {add_on} to their newest releases."
         keeping = "To keep your torch, put the output of `pip list` in the log, and explain it again."
-        return upgrade(clues, f"{why} {keeping}", "torch", add_on) if add_on in ("torchvision", "torchaudio") else None
-    if not (fitting := pairs.release_for(add_on, torch)):
+        return upgrade(clues, f"{why} {keeping}", "torch", add_on) if add_on in RELEASED_WITH_TORCH else None
+    if not (fitting := release_for(add_on, torch)):
         return Advice(f"No release of {add_on} is known here to fit torch {torch}. Its release notes name their torch.")
     why = f"{fitting} was built for your torch {torch}."
-    if add_on in ("torchvision", "torchaudio") and not clues.project and clues.is_from_conda("torch"):
+    if add_on in RELEASED_WITH_TORCH and not clues.project and clues.is_from_conda("torch"):
         why += " Your torch is conda's, and PyPI's add-ons don't load beside that."
         conda = [clues.conda or "conda", "install", "-y", "-c", "conda-forge", fitting, f"pytorch=={torch.public}"]
         return Advice(why, command(clues, ["pip", "uninstall", "-y", add_on], conda))
@@ -72,7 +53,7 @@ def for_another_torch(clues: Clues) -> Advice | None:
 
 def _add_on(clues: Clues) -> str | None:
     """The one that the error's own line names, or else the last one before it."""
-    names = _PREBUILT | _COMPILED_ON_INSTALL
+    names = {name.replace("-", "_"): name for name in PREBUILT} | COMPILED_ON_INSTALL
     if "Extension for PyTorch" in clues.evidence:
         return "intel-extension-for-pytorch"
     if "custom C++ ops" in clues.evidence:
@@ -107,7 +88,7 @@ def outside_its_range(clues: Clues) -> Advice | None:
     requirement = name + found[2].replace(" ", "")
     if not re.fullmatch(r"[\w-]+(?:(?:[<>]=?|[=!]=)[\w.]+,?)+", requirement):
         return None
-    options = ["--no-build-isolation"] if name in _COMPILED_ON_INSTALL.values() else []
+    options = ["--no-build-isolation"] if name in COMPILED_ON_INSTALL.values() else []
     return install(clues, f"The package that complains accepts only {requirement}.", requirement, pip_options=options)
 
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, VERSION, Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
 from accelenv.knowledge.names import canonical_name, package_name
 
 # Only these are advised: a module's name is often not its package's, and a guess could install a stranger's code.
@@ -26,7 +27,7 @@ _BEING_BUILT = re.compile(
     rf"(?:Failed to (?:download and )?build:?|Collecting|Obtaining|Processing) [`']?(?:{NAME} ?@ )?({_PLACE}|{_PINNED})"
     rf"|- Installing ({NAME}) \("
 )
-_FROM_PYTORCH = ("torch", "torchvision", "torchaudio")
+_FROM_PYTORCH = ("torch", *RELEASED_WITH_TORCH)
 _FIRST_CUDA_ON_CONDA_FORGE = Version("12")
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from packaging.version import Version
 
 from accelenv.base.textfiles import read_toml
-from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice, command, install
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
 
 _DOTTED = r"['`]?([A-Za-z_][\w.]{0,120})['`]?"
 _LAST_PYTHON_OF_NUMPY_1 = Version("3.12")
@@ -60,11 +60,10 @@ def _for_change(clues: Clues, change: dict[str, Any], name: str) -> Advice:
     if clues.python and clues.python > newest_python and not clues.project:  # a project changes its Python by itself
         return Advice(f"{why} Going back to {package} {has} needs Python {newest_python}, and yours is {clues.python}.")
     pins = [f"{package}<{lacks.major}.{lacks.minor}"]
-    if package in ("torchvision", "torchaudio"):
+    if package in RELEASED_WITH_TORCH and (torch := torch_for(package, has.major, has.minor)):
         why += f" torch has to go back with {package}."
-        torch = Version(f"2.{has.minor - 15}" if package == "torchvision" else f"2.{has.minor}")
-        others = [each for each in ("torchvision", "torchaudio") if each != package and clues.uses(each)]
-        pins += [f"torch=={torch}.*", *filter(None, (pairs.release_for(each, torch) for each in others))]
+        others = [each for each in RELEASED_WITH_TORCH if each != package and clues.uses(each)]
+        pins += [f"torch=={torch}.*", *filter(None, (release_for(each, Version(torch)) for each in others))]
     return install(clues, why, *pins)
 
 

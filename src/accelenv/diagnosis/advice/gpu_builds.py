@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from accelenv.diagnosis.advice import pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install
 from accelenv.knowledge import torch_builds
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.cuda import OLDEST_GPU
 
 _CAPABILITY = (
@@ -30,7 +30,7 @@ def torch_for_this_gpu(clues: Clues) -> Advice | None:
     why = f"PyPI's torch {release} for x86-64 Linux has code for your GPU, of compute capability {capability}."
     if clues.project:
         return Advice(why, command(clues, ["accelenv", "lock", "--torch", release]))
-    add_ons = [pairs.release_for(each, Version(release)) for each in ("torchvision", "torchaudio") if clues.uses(each)]
+    add_ons = [release_for(each, Version(release)) for each in RELEASED_WITH_TORCH if clues.uses(each)]
     options = ["--force-reinstall"] if own and f"{own.major}.{own.minor}" == release else []
     if clues.is_windows:  # where PyPI has only CPU builds
         if not (tag := {"2.7": "cu126", "2.8": "cu128"}.get(release)):

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.diagnosis.doctor.facts import AddOn
-from accelenv.diagnosis.doctor.library_kinds import DRIVER, GPU_RUNTIME, GPU_SIDE_OF_TORCH, TORCH, WITH_KERNELS
+from accelenv.diagnosis.doctor.library_kinds import DRIVER, GPU_RUNTIME, GPU_SIDE_OF_TORCH, TORCH
 from accelenv.environments.inspection import elf
 from accelenv.environments.inspection.elf import SharedObject
 from accelenv.environments.inspection.linking import Compiled, Linker
 from accelenv.environments.inspection.packages import Package
+from accelenv.knowledge.add_ons import WITH_KERNELS
 
 # mmcv-lite is meant to have no compiled code. That is a fault only beside these, which import mmcv.ops.
 _USE_MMCV_OPS = ("mmdet", "mmdet3d", "mmsegmentation", "mmrotate", "mmyolo")

@@ -11,12 +11,12 @@ from accelenv.base.messages import some_of
 from accelenv.diagnosis.advice.libraries import packages_with
 from accelenv.diagnosis.doctor.facts import AddOn, Build, EnvironmentFacts, Facts
 from accelenv.diagnosis.doctor.finding import Finding, Severity
-from accelenv.diagnosis.doctor.library_kinds import GPU_SIDE_OF_TORCH, TORCH, WITH_KERNELS
+from accelenv.diagnosis.doctor.library_kinds import GPU_SIDE_OF_TORCH, TORCH
 from accelenv.diagnosis.doctor.machine_rules import vendor_device
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, WITH_KERNELS, release_for
 from accelenv.knowledge.platforms import version_numbers
 
 _NO_GPU_BUILD = "extension-without-gpu-build"
-_RELEASED_WITH_TORCH = ("torchvision", "torchaudio")
 # These go on without their compiled code if it doesn't load, and most of their features still work.
 _KERNELS_ARE_OPTIONAL = ("torchao",)
 _HEADLESS = {"opencv-python": "opencv-python-headless", "opencv-contrib-python": "opencv-contrib-python-headless"}
@@ -81,11 +81,9 @@ def _add_wheels(libraries: Sequence[str], torch: Build, environment: Environment
 
 def _release_for(add_on: AddOn, torch: Build) -> str | None:
     """The requirement for a release that was built for this torch, unless that release is the one that fails."""
-    from accelenv.diagnosis.advice import pairs  # late, because a sound environment has no use for its tables
-
     major, minor, patch = (*version_numbers(torch.version.partition("+")[0]), 0, 0, 0)[:3]
-    wanted = pairs.release_for(add_on.name, Version(f"{major}.{minor}.{patch}"))
-    if wanted and add_on.name in _RELEASED_WITH_TORCH:  # another index may have another build of the same release
+    wanted = release_for(add_on.name, Version(f"{major}.{minor}.{patch}"))
+    if wanted and add_on.name in RELEASED_WITH_TORCH:  # another index may have another build of the same release
         return wanted.replace("*", str(patch)) if (major, minor) >= (2, 1) else wanted
     return None if wanted == f"{add_on.name}=={add_on.version}" else wanted
 
@@ -93,7 +91,7 @@ def _release_for(add_on: AddOn, torch: Build) -> str | None:
 def _reinstall(add_on: AddOn, torch: Build, environment: EnvironmentFacts) -> str:
     install = f"{environment.pip} install --force-reinstall --no-deps"
     wanted = _release_for(add_on, torch)
-    if wanted and add_on.name in _RELEASED_WITH_TORCH:
+    if wanted and add_on.name in RELEASED_WITH_TORCH:
         flavour = torch.version.partition("+")[2] or (
             f"cu{torch.cuda.replace('.', '')}" if torch.cuda else torch.device
         )

@@ -1,4 +1,4 @@
-"""Telling from a shared library's name who should supply it, and from a package's whether it should have kernels."""
+"""Telling from a shared library's name who should supply it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,3 @@ ON_DEMAND = re.compile(
     r"lib(mpi|pmi|uc[cmpst]\.|fabric|ibverbs|rdmacm|mlx5|nv(infer|onnxparser|parsers)"
     r"|av(codec|device|filter|format|util)\.|sw(resample|scale)\.|sox\.|jvm\.)"
 )
-# Add-ons that are installed for their GPU kernels, and that can be built or published without them.
-_WITH_KERNELS = """xformers mmcv mmcv-full mmcv-lite flash-attn mamba-ssm causal-conv1d detectron2 pytorch3d torchvision
-    torch-scatter torch-sparse torch-cluster torch-spline-conv"""
-WITH_KERNELS = frozenset(_WITH_KERNELS.split())

@@ -14,6 +14,7 @@ from accelenv.diagnosis.doctor import keras_choice
 from accelenv.diagnosis.doctor.facts import Build, EnvironmentFacts, Facts
 from accelenv.diagnosis.doctor.finding import Finding, Severity
 from accelenv.diagnosis.doctor.machine_rules import builds_for, vendor_device
+from accelenv.knowledge.add_ons import torch_for
 from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.targets import BACKENDS
@@ -121,9 +122,8 @@ def _torch_companions(environment: EnvironmentFacts) -> Iterator[Finding]:
         )
     if vision is None:
         return
-    # conda's builds declare no requirement. From 0.15 to 0.25, torchvision 0.N was built for torch 2.(N - 15).
-    minor = _release(vision.version)[1]
-    other_release = 15 <= minor <= 25 and release != (2, minor - 15)
+    built_for = torch_for("torchvision", *_release(vision.version))  # conda's builds declare no requirement
+    other_release = built_for and _release(built_for) != release
     other_cuda = vision.device == "cuda" and vision.cuda[:2] != torch.cuda[:2]
     if other_release or other_cuda:
         evidence = f"torchvision {vision.version} is beside torch {torch.version}"
