@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base.textfiles import read_toml
-from accelenv.knowledge import add_ons
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge import add_ons, names
+from accelenv.knowledge.names import canonical_name, plain_name
 
 _TABLE = read_toml(Path(__file__).with_suffix(".toml"))
 
 PYTHONS: dict[str, datetime.date] = _TABLE["pythons"]
-FRAMEWORK_OF: dict[str, str] = {name: family for family, names in _TABLE["frameworks"].items() for name in names}
-TENSORFLOWS: list[str] = _TABLE["frameworks"]["tensorflow"]
+TENSORFLOWS = list(names.TENSORFLOWS)
+FRAMEWORK_OF = {name: framework for framework, family in names.FAMILIES.items() for name in family}
 BREAKING_RELEASES: dict[str, dict[str, Any]] = _TABLE["breaking_releases"]
 ADD_ONS = add_ons.UNDECLARED
 NOT_LINKED_TO_TORCH: list[str] = _TABLE["not_linked_to_torch"]
@@ -24,4 +24,7 @@ NEEDED_LIBRARIES: dict[str, str] = _TABLE["needed_libraries"]
 CHOOSE_A_BUILD = {canonical_name(name) for name in _TABLE["conda"]["choose_a_build"].split()}
 OF_A_MACHINE = {canonical_name(name) for name in _TABLE["conda"]["of_a_machine"].split()}
 USUAL_CHANNELS: str = _TABLE["conda"]["usual_channels"]
-PYPI_NAMES: dict[str, str] = _TABLE["conda"]["names"]
+PYPI_NAMES: dict[str, str] = {
+    **{name: plain_name(name) for name in (*names.CONDA_TORCHES, *TENSORFLOWS[1:])},
+    **_TABLE["conda"]["names"],
+}

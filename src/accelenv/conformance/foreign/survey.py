@@ -8,18 +8,13 @@ from typing import Any, NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.model.targets import BACKENDS
 from accelenv.runtimes.stage import Stage
 
 UNKNOWN = "unknown"  # the version of a package that has no metadata
 _OLDEST_TORCH = (2, 4)
 _SECONDS_TO_ANSWER = 120
-# The distributions that hold a module under another name.
-_SPELLINGS = {
-    "tensorflow": re.compile(r"(tensorflow|tf-nightly)(-(cpu|gpu|macos|aarch64|intel|rocm|cpu-aws))?"),
-    "keras": re.compile(r"keras(-nightly)?"),
-}
 _MODULES = (*BACKENDS, "torchvision", "keras", "numpy", "intel_extension_for_pytorch")
 
 
@@ -60,8 +55,7 @@ class Survey(NamedTuple):
 
     def holders(self, module: str) -> list[str]:
         """The installed distributions that bring a module."""
-        pattern = _SPELLINGS.get(module) or re.compile(canonical_name(module))
-        return sorted(filter(pattern.fullmatch, self.distributions))
+        return sorted(name for name in self.distributions if plain_name(name) == canonical_name(module))
 
     @property
     def versions(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.names import canonical_name, conda_name
 from accelenv.project.projects import Project
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,60}"
@@ -130,8 +130,7 @@ class Clues:
 
     def is_from_conda(self, package: str) -> bool:
         records = os.path.join(self._site or "", "../../../conda-meta")
-        name = "pytorch" if package == "torch" else package
-        return bool(self._site and self.tool() != "pixi" and glob.glob(f"{records}/{name}-[0-9]*.json"))
+        return bool(self._site and self.tool() != "pixi" and glob.glob(f"{records}/{conda_name(package)}-[0-9]*.json"))
 
     def _installer(self, package: str) -> str | None:
         folder = self._installed.get(package) or next(iter(self._installed.values()), None)

@@ -13,6 +13,7 @@ from accelenv.base.textfiles import read_toml
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice, command, install
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
+from accelenv.knowledge.names import ALL_TENSORFLOWS
 
 _DOTTED = r"['`]?([A-Za-z_][\w.]{0,120})['`]?"
 _LAST_PYTHON_OF_NUMPY_1 = Version("3.12")
@@ -107,6 +108,6 @@ def newer_mkl(clues: Clues) -> Advice | None:
 def needs_keras_2(clues: Clues) -> Advice | None:
     if not re.search("tf.keras|not yet supported in Transformers", clues.evidence):
         return None
-    tensorflow = clues.version("tensorflow") or clues.version("tensorflow-cpu")
+    tensorflow = next(filter(None, map(clues.version, ALL_TENSORFLOWS)), None)
     fitting = f"tf-keras=={tensorflow.major}.{tensorflow.minor}.*" if tensorflow else "tf-keras"
     return install(clues, "tf-keras is Keras 2, and installs beside Keras 3.", fitting)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from accelenv.diagnosis.advice import project_pins
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.knowledge.names import is_core, package_name
+from accelenv.knowledge.names import conda_name, is_core, package_name
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
-_CONDA_NAMES = {"torch": "pytorch", "huggingface-hub": "huggingface_hub"}
 
 
 class Advice(NamedTuple):
@@ -79,7 +78,7 @@ def replacing(clues: Clues, old: list[str], new: str) -> str:
 
 def _for_conda(requirement: str) -> str:
     name = package_name(requirement)
-    return _CONDA_NAMES.get(name, name) + requirement[len(name) :].replace("==", "=")
+    return conda_name(name) + requirement[len(name) :].replace("==", "=")
 
 
 def _add_to_project(clues: Clues, why: str, requirements: Sequence[str]) -> Advice:

@@ -16,6 +16,7 @@ from accelenv.environments.inspection.elf import SharedObject
 from accelenv.environments.inspection.linking import Compiled, Linker
 from accelenv.environments.inspection.packages import Package
 from accelenv.knowledge.add_ons import WITH_KERNELS
+from accelenv.knowledge.names import plain_name
 
 # mmcv-lite is meant to have no compiled code. That is a fault only beside these, which import mmcv.ops.
 _USE_MMCV_OPS = ("mmdet", "mmdet3d", "mmsegmentation", "mmrotate", "mmyolo")
@@ -39,7 +40,7 @@ def add_ons(linker: Linker, sites: Sequence[Path], installed: Sequence[Package])
     torch = list(linker.binaries(sorted(paths, key=lambda path: os.path.basename(path) not in _LIKELIEST_FIRST)))
     found: list[AddOn] = []
     for compiled in linker.compiled if torch else ():
-        if compiled.package.name not in ("torch", "pytorch", "libtorch"):
+        if plain_name(compiled.package.name) not in ("torch", "libtorch"):
             with contextlib.suppress(*elf.DAMAGE):  # `accelenv test` reports a damaged file
                 found += _examine(compiled, linker, torch)
     return [*found, *_without_code(linker, installed)]

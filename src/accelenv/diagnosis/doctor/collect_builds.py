@@ -12,6 +12,7 @@ from pathlib import Path
 
 from accelenv.diagnosis.doctor.facts import Build, LoadedLibrary
 from accelenv.environments.inspection import gpu_libraries, linking
+from accelenv.knowledge.names import ALL_TENSORFLOWS
 from accelenv.runtimes import bundled_libraries
 
 # The versions in the names of the libraries that TensorFlow and JAX open, for each CUDA.
@@ -77,8 +78,7 @@ def _architectures(flags: str) -> list[str]:
 
 
 def _tensorflow(folder: Path, versions: Mapping[str, str]) -> tuple[Build, list[str]]:
-    names = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64", "tensorflow-intel")
-    version = next((versions[name] for name in names if name in versions), "unknown")
+    version = next((versions[name] for name in ALL_TENSORFLOWS if name in versions), "unknown")
     text = _text(folder / "python/platform/build_info.py")
     values = dict(re.findall(r"'(\w+)'[,:] '?([\w.]+)", text))
     if values.get("is_cuda_build") == "True":

@@ -16,12 +16,12 @@ from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Interpreter, Overw
 from accelenv.environments.inspection import elf, files, linking, packages, versions
 from accelenv.environments.inspection.gpu_libraries import GPU_LIBRARY
 from accelenv.environments.inspection.packages import Package
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.runtimes import probes
 
 _MATTERS = re.compile(
-    r"torch(vision|audio)?|triton.*|tensorflow(-cpu|-metal|-macos|-aarch64|-intel)?|jax(lib|-cuda\d+-\w+|-metal)?|numpy"
+    r"torch(vision|audio)?|triton.*|tensorflow(-metal)?|jax(lib|-cuda\d+-\w+|-metal)?|numpy"
     r"|keras|tf-keras|transformers|intel-extension-for-pytorch|nvidia-.*"
 )
 
@@ -74,13 +74,17 @@ def _library_folders(python: str, sites: list[Path], environ: Mapping[str, str])
     ]
 
 
+def _matters(name: str) -> bool:
+    return bool(_MATTERS.fullmatch(plain_name(name)))
+
+
 def _metadata(sites: list[Path]) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Return the versions and requirements of the relevant packages. As in an import, the first copy found wins."""
     found: dict[str, str] = {}
     requirements = {}
     for folder in (each for site in sites for each in sorted(site.glob("*-info"))):
         name = canonical_name(folder.name.partition("-")[0])
-        if name in found or not _MATTERS.fullmatch(name):
+        if name in found or not _matters(name):
             continue
         with contextlib.suppress(OSError):
             file = folder / ("METADATA" if folder.suffix == ".dist-info" else "PKG-INFO")
@@ -89,7 +93,7 @@ def _metadata(sites: list[Path]) -> tuple[dict[str, str], dict[str, list[str]]]:
                 found[name] = version[1]
                 # Skip requirements with a marker, which are usually for an extra or another platform.
                 asked = re.findall(r"^Requires-Dist: *(([\w.-]+)[^;\n]*)$", headers, re.MULTILINE)
-                requirements[name] = [line for line, other in asked if _MATTERS.fullmatch(canonical_name(other))]
+                requirements[name] = [line for line, other in asked if _matters(canonical_name(other))]
     return found, {name: lines for name, lines in requirements.items() if lines}
 
 

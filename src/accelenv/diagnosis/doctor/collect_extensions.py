@@ -8,9 +8,10 @@ import re
 from accelenv.diagnosis.doctor.library_kinds import DRIVER, GPU_RUNTIME, ON_DEMAND, TORCH
 from accelenv.environments.inspection import elf
 from accelenv.environments.inspection.linking import Compiled, Linker
+from accelenv.knowledge.names import plain_name
 
 # The frameworks are judged by their versions instead, because their files are huge.
-_NOT_SEARCHED = re.compile(r"numpy|(py|lib)?torch|tensorflow(-cpu|-aarch64)?|jaxlib|jax-cuda.*|nvidia-.*|triton.*")
+_NOT_SEARCHED = re.compile(r"numpy|(lib)?torch|tensorflow|jaxlib|jax-cuda.*|nvidia-.*|triton.*")
 # NumPy's headers put these into every module that uses its C API. Only those of NumPy 2 name numpy._core.
 # Rust's bindings serve both versions, and join the rest of the module's name to it at run time.
 _USES_NUMPY, _KNOWS_NUMPY_2 = b"module compiled against ABI version", b"numpy._core"
@@ -48,7 +49,7 @@ def built_for_numpy_1(linker: Linker) -> dict[str, str]:
     """The names and versions of the packages whose modules were compiled with NumPy 1's headers."""
     found = {}
     for package, paths in linker.compiled:
-        if _NOT_SEARCHED.fullmatch(package.name):
+        if _NOT_SEARCHED.fullmatch(plain_name(package.name)):
             continue
         with contextlib.suppress(*elf.DAMAGE):
             # One build makes all of a package's modules, so the first that uses NumPy speaks for the rest.
