@@ -3,16 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import uv
 
-from accelenv.base.textfiles import read_toml
-from accelenv.diagnosis import advice
+from accelenv.knowledge.removed import changes
 
-FOLDER = Path(advice.__file__).parent
-CHANGES = read_toml(FOLDER / "removed.toml")["change"]
 # Importing these needs a torch of their own, so their files are read instead.
 NEED_TORCH = {"torchvision", "torchaudio"}
 NEED_NUMPY_1 = {"pandas", "matplotlib"}
@@ -31,7 +27,7 @@ print(json.dumps([name for name in sys.argv[1:] if exists(name)]))
 
 
 def names_in(change, version, folder):
-    package, names = change["package"], list(change["names"])
+    package, names = change.package, list(change.names)
     install = [uv.find_uv_bin(), "pip", "install", "-q", "--python", sys.executable, "--target", folder]
     extra = ["--no-deps"] if package in NEED_TORCH else ["numpy<2"] if package in NEED_NUMPY_1 else []
     subprocess.run([*install, f"{package}=={version}", *extra], check=True)
@@ -46,7 +42,7 @@ def is_in_files(path):
     return path.is_dir() or path.with_suffix(".py").exists() or is_exported
 
 
-@pytest.mark.parametrize("change", CHANGES, ids=lambda change: f"{change['package']}-{change['lacks']}")
+@pytest.mark.parametrize("change", changes(), ids=lambda change: f"{change.package}-{change.lacks}")
 def test_one_release_has_the_names_and_the_other_lacks_them(change, tmp_path):
-    assert names_in(change, change["has"], tmp_path / "has") == list(change["names"])
-    assert names_in(change, change["lacks"], tmp_path / "lacks") == []
+    assert names_in(change, change.has, tmp_path / "has") == list(change.names)
+    assert names_in(change, change.lacks, tmp_path / "lacks") == []

@@ -19,6 +19,7 @@ BREAKING_RELEASES: dict[str, dict[str, Any]] = _TABLE["breaking_releases"]
 ADD_ONS = add_ons.UNDECLARED
 NOT_LINKED_TO_TORCH: list[str] = _TABLE["not_linked_to_torch"]
 LIMITS: dict[str, list[str]] = _TABLE["limits"]
+FIRST_FOR_NUMPY_2: dict[str, str] = _TABLE["first_for_numpy_2"]
 NEEDED_LIBRARIES: dict[str, str] = _TABLE["needed_libraries"]
 
 CHOOSE_A_BUILD = {canonical_name(name) for name in _TABLE["conda"]["choose_a_build"].split()}

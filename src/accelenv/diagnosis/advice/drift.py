@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 from packaging.version import Version
 
-from accelenv.base.textfiles import read_toml
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice, command, install
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
 from accelenv.knowledge.names import ALL_TENSORFLOWS
+from accelenv.knowledge.removed import Change, changes
 
 _DOTTED = r"['`]?([A-Za-z_][\w.]{0,120})['`]?"
-_LAST_PYTHON_OF_NUMPY_1 = Version("3.12")
 
 
 def missing_name(clues: Clues) -> Advice | None:
     if re.search("Descriptors cannot (not )?be created directly", clues.evidence):  # the message gives the version
         return install(clues, "A package's generated code is too old for this protobuf.", "protobuf<3.21")
-    changes = read_toml(Path(__file__).with_name("removed.toml"))["change"]
     for missing in _missing_names(clues.evidence):
-        for change in changes:
-            for name in change["names"]:
+        for change in changes():
+            for name in change.names:
                 # A message names a class without its module.
                 if name == missing or (missing[0].isupper() and name.endswith(f".{missing}")):
                     return _for_change(clues, change, name)
@@ -45,11 +41,11 @@ def _missing_names(error: str) -> Iterator[str]:
         yield found[1]
 
 
-def _for_change(clues: Clues, change: dict[str, Any], name: str) -> Advice:
-    package, has, lacks = change["package"], Version(change["has"]), Version(change["lacks"])
+def _for_change(clues: Clues, change: Change, name: str) -> Advice:
+    package, has, lacks = change.package, Version(change.has), Version(change.lacks)
     if has > lacks:
         return install(clues, f"{name} is new in {package} {has}.", f"{package}>={has}")
-    why, new_name = f"{name} was removed in {package} {lacks}.", change["names"][name]
+    why, new_name = f"{name} was removed in {package} {lacks}.", change.names[name]
     caller = clues.caller(outside=name.partition(".")[0])
     if new_name and caller and caller.package is None:
         return Advice(f"{why} In {caller}, use `{new_name}` in place of `{name}`.")
@@ -57,7 +53,7 @@ def _for_change(clues: Clues, change: dict[str, Any], name: str) -> Advice:
         why += f" {caller.package} still uses it, so a newer {caller.package} may also help."
     elif new_name:
         why += f" In your own code, use `{new_name}` instead."
-    newest_python = Version(change.get("newest_python", "4"))
+    newest_python = Version(change.newest_python)
     if clues.python and clues.python > newest_python and not clues.project:  # a project changes its Python by itself
         return Advice(f"{why} Going back to {package} {has} needs Python {newest_python}, and yours is {clues.python}.")
     pins = [f"{package}<{lacks.major}.{lacks.minor}"]
@@ -81,7 +77,8 @@ def other_numpy(clues: Clues) -> Advice | None:
         return None
     caller = clues.caller(outside="numpy")
     culprit = caller.package if caller and caller.package else "A package"
-    if clues.python and clues.python > _LAST_PYTHON_OF_NUMPY_1 and not clues.project:
+    numpy_2 = next(each for each in changes() if (each.package, each.lacks) == ("numpy", "2.0.0"))
+    if clues.python and clues.python > Version(numpy_2.newest_python) and not clues.project:
         return Advice(f"{culprit} needs NumPy 1, which has no wheels for Python {clues.python}. Upgrade that package.")
     return install(clues, f"{culprit} was built for NumPy 1.", "numpy<2")
 

@@ -6,7 +6,7 @@ import re
 
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice, command, install, pip, replacing
-from accelenv.diagnosis.advice.libraries import LibraryPackages, packages_with
+from accelenv.knowledge.libraries import LibraryPackages, packages_with
 from accelenv.knowledge.names import package_name
 
 _NOT_FOUND = r"(lib[\w+.-]{1,60}\.so(?:\.[0-9]{1,4}){0,3}): cannot open shared object"

@@ -12,15 +12,9 @@ from pathlib import Path
 
 from accelenv.diagnosis.doctor.facts import Build, LoadedLibrary
 from accelenv.environments.inspection import gpu_libraries, linking
+from accelenv.knowledge.libraries import OPENED
 from accelenv.knowledge.names import ALL_TENSORFLOWS
 from accelenv.runtimes import bundled_libraries
-
-# The versions in the names of the libraries that TensorFlow and JAX open, for each CUDA.
-_OPENED = {
-    "11": ("cudart.so.11.0", "cublas.so.11", "cublasLt.so.11", "cufft.so.10", "cusolver.so.11", "cusparse.so.11"),
-    "12": ("cudart.so.12", "cublas.so.12", "cublasLt.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12"),
-    "13": ("cudart.so.13", "cublas.so.13", "cublasLt.so.13", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"),
-}
 
 
 def builds(
@@ -99,7 +93,7 @@ def _jax(folder: Path, versions: Mapping[str, str]) -> tuple[Build, list[str]]:
 
 
 def _opened(cuda: str, cudnn: str) -> list[str]:
-    return [f"lib{name}" for name in (*_OPENED.get(cuda[:2], ()), f"cudnn.so.{cudnn}")]
+    return [f"lib{name}" for name in (*OPENED.get(cuda[:2], ()), f"cudnn.so.{cudnn}")]
 
 
 def _libraries(

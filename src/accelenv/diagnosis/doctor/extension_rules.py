@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from accelenv.base.messages import some_of
-from accelenv.diagnosis.advice.libraries import packages_with
 from accelenv.diagnosis.doctor.facts import AddOn, Build, EnvironmentFacts, Facts
 from accelenv.diagnosis.doctor.finding import Finding, Severity
 from accelenv.diagnosis.doctor.library_kinds import GPU_SIDE_OF_TORCH, TORCH
 from accelenv.diagnosis.doctor.machine_rules import vendor_device
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, WITH_KERNELS, release_for
+from accelenv.knowledge.libraries import packages_with
 from accelenv.knowledge.platforms import version_numbers
 
 _NO_GPU_BUILD = "extension-without-gpu-build"

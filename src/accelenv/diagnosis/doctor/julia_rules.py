@@ -1,8 +1,4 @@
-"""Whether a Julia project's CUDA.jl and Flux suit the driver and the card.
-
-The versions are from CUDA.jl's README, NEWS.md, src/initialization.jl and src/compatibility.jl at each release's tag,
-and from Flux's Project.toml and its guide to GPUs.
-"""
+"""Whether a Julia project's CUDA.jl and Flux suit the driver and the card."""
 
 from __future__ import annotations
 
@@ -14,15 +10,10 @@ from accelenv.diagnosis.doctor.machine_rules import vendor_device
 from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle, visible_gpus
 from accelenv.hardware.gpus import NvidiaGpu
 from accelenv.knowledge.cuda import OLDEST_GPU, Cuda, oldest_driver
+from accelenv.knowledge.julia import FIRST_FOR_CARD, FLUX_FOR, OLDEST_CUDA
 from accelenv.knowledge.platforms import version_numbers
 
 CUDA_JL = "CUDA.jl"
-# From this release of CUDA.jl on: the oldest CUDA whose driver it accepts, and the release before.
-_OLDEST_CUDA = (((5, 9), "12", "5.8"), ((4, 1), "11", "4.0"), ((3, 9), "10.2", "3.8"), ((0,), "10.1", ""))
-# By the major number of a compute capability, the first CUDA.jl that compiles for it.
-_FIRST_FOR_CARD = {9: "4.1", 10: "5.9", 11: "5.9", 12: "5.7.2"}
-# By the major number of CUDA.jl, the first Flux that allows it, and the series to move to from an older Flux.
-_FLUX_FOR = {4: ("0.13.12", "0.13"), 5: ("0.14.6", "0.16")}
 _RUNTIME = "julia-cuda-runtime"
 
 
@@ -43,7 +34,7 @@ def findings(facts: Facts) -> Iterator[Finding]:
 def _add(release: str, versions: Mapping[str, str]) -> str:
     """The command that moves CUDA.jl to a release, and Flux with it if this Flux would hold it back."""
     packages = [f'PackageSpec(name="CUDA", version="{release}")']
-    first_flux, series = _FLUX_FOR.get(version_numbers(release)[0], ("0", ""))
+    first_flux, series = FLUX_FOR.get(version_numbers(release)[0], ("0", ""))
     if version_numbers(versions.get("Flux", first_flux)) < version_numbers(first_flux):
         packages.append(f'PackageSpec(name="Flux", version="{series}")')
     return f"`julia --project -e 'using Pkg; Pkg.add([{', '.join(packages)}])'`"
@@ -53,7 +44,7 @@ def _driver_and_card(versions: Mapping[str, str], facts: Facts) -> Iterator[Find
     if not (release := version_numbers(versions.get("CUDA", ""))):
         return
     name, driver = f"{CUDA_JL} {versions['CUDA']}", facts.gpus.nvidia
-    cuda, before = next(row[1:] for row in _OLDEST_CUDA if release >= row[0])
+    cuda, before = next(row[1:] for row in OLDEST_CUDA if release >= row[0])
     if obstacle := cuda_obstacle(name, Cuda.of(cuda), facts.gpus):
         finding = Finding.of(obstacle, "error")
         if obstacle.id == "driver-too-old":
@@ -74,7 +65,7 @@ def _card(gpu: NvidiaGpu, versions: Mapping[str, str], has_cuda_13: bool) -> Ite
     if not capability:
         return
     facts = f"the {gpu.name} has compute capability {gpu.capability}, and {CUDA_JL} {versions['CUDA']}"
-    first = _FIRST_FOR_CARD.get(capability[0], "0")
+    first = FIRST_FOR_CARD.get(capability[0], "0")
     if capability < version_numbers(OLDEST_GPU[12]) and release >= (5, 9):
         yield Finding("gpu-too-old", "error", f"{facts} needs {OLDEST_GPU[12]}", f"Run {_add('5.8', versions)}.")
     elif release < version_numbers(first):

@@ -16,10 +16,10 @@ from accelenv.diagnosis.doctor.finding import Finding, Severity
 from accelenv.diagnosis.doctor.machine_rules import builds_for, vendor_device
 from accelenv.knowledge.add_ons import torch_for
 from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.packages import FIRST_FOR_NUMPY_2
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.targets import BACKENDS
 
-_FIRST_FOR_NUMPY_2 = {"torch": (2, 3), "tensorflow": (2, 18), "jax": (0, 4, 26)}
 _CORE_PREFIXES = ("nvidia-", "torch", "tensorflow", "jax", "triton", "pytorch", "libtorch", "cudnn", "keras", "numpy")
 
 
@@ -162,9 +162,9 @@ def _release(version: str) -> tuple[int, ...]:
 
 def _numpy(environment: EnvironmentFacts) -> Iterator[Finding]:
     numpy = environment.versions.get("numpy", "0")
-    for name, first in _FIRST_FOR_NUMPY_2.items():
+    for name, first in FIRST_FOR_NUMPY_2.items():
         build = environment.builds.get(name)
-        if build and version_numbers(numpy) >= (2,) and (0,) < version_numbers(build.version) < first:
+        if build and version_numbers(numpy) >= (2,) and (0,) < version_numbers(build.version) < version_numbers(first):
             yield Finding(
                 "numpy2-abi",
                 "error",

@@ -9,6 +9,13 @@ from typing import Any, NamedTuple
 
 from accelenv.base.textfiles import read_toml
 
+# The versions in the names of the libraries that TensorFlow and JAX open, for each CUDA.
+OPENED = {
+    "11": ("cudart.so.11.0", "cublas.so.11", "cublasLt.so.11", "cufft.so.10", "cusolver.so.11", "cusparse.so.11"),
+    "12": ("cudart.so.12", "cublas.so.12", "cublasLt.so.12", "cufft.so.11", "cusolver.so.11", "cusparse.so.12"),
+    "13": ("cudart.so.13", "cublas.so.13", "cublasLt.so.13", "cufft.so.12", "cusolver.so.12", "cusparse.so.12"),
+}
+
 
 class LibraryPackages(NamedTuple):
     apt: str | None = None  # on Debian and Ubuntu
