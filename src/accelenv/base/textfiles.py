@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import json
 import os
 import re
@@ -44,6 +45,11 @@ def read_text(path: Path) -> str:
         # Everything that matters in these files is ASCII: a Latin-1 comment must not stop the work.
         text = content.decode("utf-8-sig", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+
+
+def decoded(content: bytes, encoding: str = "utf-8-sig") -> str:
+    """With Unix line ends. Everything that matters in these files is ASCII: a Latin-1 comment mustn't stop the work."""
+    return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace").read()
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from accelenv.base import secrets
 from accelenv.base.errors import BadInput
 from accelenv.base.formats import require_format
 from accelenv.base.textfiles import read_json, write_files
-from accelenv.jobs.code import git, tree
+from accelenv.jobs.code import tree
 from accelenv.jobs.code.tree import Tree
+from accelenv.tools import git
 
 FORMAT = 1
 DIFF = "changes.diff"

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
-from accelenv.jobs.code import changes, git, tree
+from accelenv.jobs.code import changes, tree
 from accelenv.jobs.code.changes import Changes
 from accelenv.jobs.code.snapshot import Snapshot, SnapshotPlan, listed
 from accelenv.jobs.code.tree import Tree
 from accelenv.jobs.description import Code
+from accelenv.tools import git
 
 
 def code_of(code: Code, job_folder: Path, home: Home) -> Snapshot | None:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.textfiles import read_text
-from accelenv.jobs.code import git
 from accelenv.model.targets import Target
 from accelenv.project.projects import LOCKS
 from accelenv.project.workspace import Workspace
+from accelenv.tools import git
 
 LARGEST_FILE = 10 * 10**6
 MOST_FILES = 20_000

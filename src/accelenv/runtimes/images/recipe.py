@@ -6,13 +6,12 @@ import hashlib
 import importlib.metadata
 import json
 import os
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from accelenv.base import processes, resources
+from accelenv.base import resources
 from accelenv.base.errors import BadInput
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.hardware.system import System, variant_for
@@ -24,6 +23,7 @@ from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
 from accelenv.repository import local_sources
 from accelenv.runtimes.images import dockerfile
+from accelenv.tools import git
 
 ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
 SOURCES_LABEL = "accelenv.sources"
@@ -203,9 +203,8 @@ def _with_unix_line_ends(path: Path) -> bytes:
 
 
 def source_commit() -> str:
-    if (resources.DATA / ".git").exists() and shutil.which("git"):
-        command = ["git", "-C", str(resources.DATA), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return processes.capture(command).stdout.strip() or "unknown"
+    if (resources.DATA / ".git").exists() and (commit := git.described(resources.DATA)):
+        return commit
     with suppress(importlib.metadata.PackageNotFoundError, KeyError):
         origin = json.loads(importlib.metadata.distribution("accelenv").read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import io
 import os
 import shutil
 from pathlib import Path
 
 from accelenv.base import processes
+from accelenv.base.textfiles import decoded
 
 _SUBMODULE = "160000"
 _PLAIN_DIFF = ("diff", "--relative", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")
@@ -28,6 +30,10 @@ def _names(answer: bytes | None) -> list[str]:
     return [os.fsdecode(name) for name in (answer or b"").split(b"\0") if name]
 
 
+def _line(answer: bytes | None) -> str:
+    return (answer or b"").decode().strip()
+
+
 def top_folder(folder: Path) -> Path | None:
     """Return None unless git looks after the folder: a repository may also ignore it."""
     answer = ask(folder, "rev-parse", "--show-toplevel")
@@ -38,7 +44,18 @@ def top_folder(folder: Path) -> Path | None:
 
 
 def head(folder: Path) -> str | None:
-    return (ask(folder, "rev-parse", "--verify", "HEAD") or b"").decode().strip() or None
+    return _line(ask(folder, "rev-parse", "--verify", "HEAD")) or None
+
+
+def described(folder: Path) -> str | None:
+    """The current commit, with `-dirty` after it if a tracked file differs."""
+    return _line(ask(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")) or None
+
+
+def last_commit_date(folder: Path) -> datetime.date | None:
+    """The day, in UTC, of the last commit that changed something in the folder."""
+    seconds = _line(ask(folder, "log", "-1", "--no-show-signature", "--format=%ct", "--", "."))
+    return datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date() if seconds.isdecimal() else None
 
 
 def has_commit(folder: Path, commit: str) -> bool:
@@ -69,3 +86,9 @@ def files_at(folder: Path, commit: str) -> dict[str, tuple[int, int]]:
 def content_at(folder: Path, commit: str, name: str) -> bytes | None:
     """With the line ends that a checkout would give it."""
     return ask(folder, "cat-file", "--filters", f"{commit}:./{name}")
+
+
+def committed_text(path: Path) -> str:
+    """The file at the current commit, with Unix line ends, even if its folder is gone. Empty if git doesn't have it."""
+    folder = next(each for each in path.parents if each.is_dir())
+    return decoded(ask(folder, "show", f"HEAD:./{path.relative_to(folder)}") or b"")
