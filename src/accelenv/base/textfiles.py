@@ -1,4 +1,4 @@
-"""Reading text files however an editor saved them, and writing them all or not at all."""
+"""Reading text files within the limits, and writing them all or not at all."""
 
 from __future__ import annotations
 
@@ -23,13 +23,26 @@ if TYPE_CHECKING:
 
 # Pipes that a shell hands over on purpose, as with `<(...)`. Any other may never end.
 _STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/", os.devnull)
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOO_DEEP = f"is nested over {DEEPEST} levels deep"
 _TOO_LARGE_A_NUMBER = 10**LONGEST_NUMBER
 _PART_OF_A_KEY = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
 
 
 def read_text(path: Path) -> str:
-    """The file's text with Unix line ends, from UTF-8 or from UTF-16 with a byte order mark."""
+    content = _read_bytes(path)
+    if content.startswith(_UTF_16):
+        raise BadInput(f"{path} is in UTF-16.", "Save it as UTF-8.")
+    return decoded(content)
+
+
+def read_package_list(path: Path) -> str:
+    """For pip's and conda's files. PowerShell's `>` writes UTF-16, and web pages give no-break spaces."""
+    content = _read_bytes(path)
+    return decoded(content, "utf-16" if content.startswith(_UTF_16) else "utf-8-sig").replace("\xa0", " ")
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode) and not str(path).startswith(_STREAMS):
             raise BadInput(f"{path} is a folder, a pipe or a device.", "Put a plain file in its place.")
@@ -39,12 +52,7 @@ def read_text(path: Path) -> str:
         raise BadInput(f"Can't read {path}: {error.strerror}.", "Check its name and permissions.") from None
     if len(content) > LARGEST_FILE:
         raise PastLimit(path, f"is over {LARGEST_FILE // 10**6} MB")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        # Everything that matters in these files is ASCII: a Latin-1 comment must not stop the work.
-        text = content.decode("utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    return content
 
 
 def decoded(content: bytes, encoding: str = "utf-8-sig") -> str:
@@ -107,13 +115,17 @@ def read_json(path: Path, remedy: str = "Correct it and try again.") -> Any:
     return document
 
 
-def read_yaml(path: Path, as_nodes: bool = False) -> Any:
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path, as_nodes: bool = False) -> Any:
     """PyYAML's nodes know their lines."""
     import yaml
 
     from accelenv.base.yaml_loader import LimitedLoader
 
-    text = read_merged_text(path)
+    refuse_markers(text, path)
     try:
         loader = LimitedLoader(text, path)
         document = loader.get_single_node() if as_nodes else loader.get_single_data()

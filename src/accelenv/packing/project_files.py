@@ -11,7 +11,7 @@ from pathlib import Path
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.base.secrets import is_in_address, without_credentials
-from accelenv.base.textfiles import read_text
+from accelenv.base.textfiles import read_package_list
 from accelenv.network.downloads import sha256_of
 from accelenv.project.projects import Project
 from accelenv.repository import local_sources
@@ -60,7 +60,7 @@ def _without_logins(path: Path) -> bytes | None:
     """None if the file has none."""
     if path.suffix not in _SETTINGS_SUFFIXES or path.stat().st_size > _LARGEST_SETTINGS:
         return None
-    text = read_text(path)
+    text = read_package_list(path)
     if not is_in_address(text):
         return None
     if is_in_address(clean := without_credentials(text)):
@@ -103,7 +103,9 @@ def _says_the_same(path: Path, packed: Path) -> bool:
     is_settings = (
         path.suffix in _SETTINGS_SUFFIXES and max(path.stat().st_size, packed.stat().st_size) <= _LARGEST_SETTINGS
     )
-    return is_settings and without_credentials(read_text(path)) == without_credentials(read_text(packed))
+    return is_settings and without_credentials(read_package_list(path)) == without_credentials(
+        read_package_list(packed)
+    )
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.errors import BadInput
-from accelenv.base.textfiles import read_text
+from accelenv.base.textfiles import read_package_list, read_text
 from accelenv.model.requirement import Entry
 from accelenv.repository import conda_file, formats, package, pyproject, setup_syntax
 from accelenv.repository.contents import Contents, relative
@@ -91,7 +91,7 @@ def _has_dependencies(contents: Contents) -> bool:
 def _may_declare(path: Path, family: str) -> bool:
     if family == "conda" and path.stem.lower() != "environment":
         # Any name will do, as people name it after the project. But Helm charts have `dependencies:` too.
-        text = read_text(path)
+        text = read_package_list(path)
         is_likely = re.search(r"(?i)env|conda", path.name) or re.search(r"(?m)^channels:|- +(python|pip)\b", text)
         return bool(is_likely) and conda_file.is_environment(text)
     if family == "setup":

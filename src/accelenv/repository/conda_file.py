@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from accelenv.base.conflicts import refuse_markers
 from accelenv.base.errors import BadInput
 from accelenv.base.secrets import for_strangers
-from accelenv.base.textfiles import read_merged_text, read_text, read_yaml
+from accelenv.base.textfiles import parse_yaml, read_package_list
 from accelenv.model.requirement import Entry
 from accelenv.repository import lines, markers, versions
 from accelenv.repository.contents import Contents, Item, Spot
@@ -30,7 +31,9 @@ def is_export(text: str) -> bool:
 
 
 def read_export(path: Path, root: Path) -> Contents:
-    contents, text_lines = Contents(files=[path]), read_merged_text(path).split("\n")
+    whole = read_package_list(path)
+    refuse_markers(whole, path)
+    contents, text_lines = Contents(files=[path]), whole.split("\n")
     contents.count_requirements(len(text_lines), Spot(root, path))
     for number, line in enumerate(text_lines, 1):
         text = line.partition("#")[0].strip()
@@ -40,8 +43,8 @@ def read_export(path: Path, root: Path) -> Contents:
 
 
 def read(path: Path, root: Path) -> Contents:
-    text, spot = read_text(path), Spot(root, path)
-    document = read_yaml(path, as_nodes=True)
+    text, spot = read_package_list(path), Spot(root, path)
+    document = parse_yaml(text, path, as_nodes=True)
     contents = Contents(files=[path])
     if document is None:
         return contents

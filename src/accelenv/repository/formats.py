@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from accelenv.base.errors import BadInput
-from accelenv.base.textfiles import read_text
+from accelenv.base.textfiles import read_package_list
 from accelenv.repository import conda_file, lines, package, pipfile, pixi, pyproject, requirements
 from accelenv.repository.contents import Contents, relative
 
@@ -29,7 +29,7 @@ _OTHER_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock
 def format_of(path: Path) -> FileFormat:
     if named := _BY_NAME.get(path.name) or _BY_SUFFIX.get(path.suffix.lower()):
         return named
-    text = read_text(path)
+    text = read_package_list(path)
     if conda_file.is_environment(text):
         return "conda"
     for name, pattern in _BY_CONTENT.items():

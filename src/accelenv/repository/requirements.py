@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from accelenv.base.conflicts import refuse_markers
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
-from accelenv.base.textfiles import read_merged_text
+from accelenv.base.textfiles import read_package_list
 from accelenv.model.requirement import Entry, Kind
 from accelenv.repository import lines
 from accelenv.repository.contents import Contents, Item, LeftOut, Spot
@@ -48,7 +49,8 @@ class RequirementLines:
             return
         self._seen.add(key)
         self._contents.files.append(spot.file)
-        text = read_merged_text(spot.file)
+        text = read_package_list(spot.file)
+        refuse_markers(text, spot.file)
         self._contents.count_file(text, spot)
         for number, line in _whole_lines(text):
             yield from self.of_line(line, spot.at(number), kind, depth)

@@ -14,7 +14,7 @@ import packaging
 
 from accelenv.base import processes, resources
 from accelenv.base.limits import LARGEST_FILE, MOST_VALUES, PastLimit
-from accelenv.base.textfiles import read_merged_text, read_text
+from accelenv.base.textfiles import read_merged_text, read_package_list
 from accelenv.repository import lines, setup_cfg, setup_syntax
 from accelenv.repository.contents import Contents, Item, LeftOut, Spot, as_list
 from accelenv.repository.requirements import RequirementLines
@@ -111,7 +111,7 @@ class _Places:
             if path.is_file() and path.stat().st_size < LARGEST_FILE and not path.name.lower().startswith("readme"):
                 if "req" in path.name.lower():
                     contents.files.append(path)
-                for number, line in enumerate(read_text(path).split("\n"), 1):
+                for number, line in enumerate(read_package_list(path).split("\n"), 1):
                     key = "".join(re.sub(r"(^|\s)#.*", "", line).split()).strip(",").strip("\"'")
                     self._found.setdefault(key.strip("\"'"), Spot(spot.root, path, number))
 

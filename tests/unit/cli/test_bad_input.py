@@ -109,11 +109,10 @@ def test_home_that_is_a_file(site):
     assert site.home.read_text() == "mine"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them_name_the_same_environment(site, encoding):
+def test_files_as_windows_saves_them_name_the_same_environment(site):
     clean = site.install()
     for path in (*site.folder.iterdir(), site.envs / "targets.toml"):
         comment = "# café\n" * (path.suffix != ".lock")
-        path.write_text(comment + path.read_text() + "\n\n", encoding=encoding, newline="\r\n")
+        path.write_text(comment + path.read_text() + "\n\n", encoding="utf-8-sig", newline="\r\n")
     site.accelenv("lock", "--check")
     assert site.install() == clean

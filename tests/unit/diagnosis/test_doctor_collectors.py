@@ -150,7 +150,7 @@ def test_saved_facts_give_the_same_diagnosis_elsewhere(constructed, nvml, tmp_pa
         "--save", tmp_path / "facts.json", status=1, LD_LIBRARY_PATH=nvml, STAND_IN_CAPABILITY=120
     )
     text = (tmp_path / "facts.json").read_text()
-    (tmp_path / "facts.json").write_text(text.replace("\n", "\r\n"), encoding="utf-16")
+    (tmp_path / "facts.json").write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
     there = json.loads(constructed.accelenv("doctor", "--from", tmp_path / "facts.json", "--json", status=1).stdout)
     assert (there["findings"], there["verdict"]) == (here["findings"], here["verdict"])
     assert constructed.accelenv("doctor", "--from", tmp_path / "facts.json", "--markdown", status=1).stdout.startswith(

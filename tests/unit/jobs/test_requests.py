@@ -125,10 +125,9 @@ def test_a_launcher_is_not_launched_twice(command):
     [
         PROFILE.encode(),
         codecs.BOM_UTF8 + PROFILE.replace("\n", "\r\n").encode(),
-        PROFILE.encode("utf-16"),
         PROFILE.encode("latin-1"),
     ],
-    ids=["plain", "windows", "utf-16", "latin-1"],
+    ids=["plain", "windows", "latin-1"],
 )
 def test_profile_under_variables_and_flags(shipped, tmp_path, content):
     (tmp_path / "profiles.toml").write_bytes(content)

@@ -67,6 +67,18 @@ def test_requirements_as_people_save_them(read, encoding):
     assert (len(declared.notes), declared.faults, "hunter2" in str(declared)) == (3, [], False)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "plots\xa0==1.0\n"),
+        ("requirements.txt", "plots=1.0=pypi_0\n"),
+        ("demo.yml", "channels: []\ndependencies:\n-\xa0pip:\n  - plots==1.0\n"),
+    ],
+)
+def test_lists_from_powershell_or_a_web_page(read, name, text):
+    assert texts(read({name: text.replace("\n", "\r\n").encode("utf-16")})) == ["plots==1.0"]
+
+
 def test_includes_and_constraints(read, tmp_path):
     declared = read(
         {
