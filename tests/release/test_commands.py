@@ -9,12 +9,14 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-COMMANDS = json.loads((HERE / "80b6587/commands.json").read_text())
+COMMANDS = {path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/commands.json"))}
 # Job scripts call `step`, which the main help doesn't list.
-COMMANDS["step"] = [
+COMMANDS["80b6587"]["step"] = [
     *("--gpus", "--cpus", "--processes", "--nodes", "--first-node"),
     *("--backend", "--state", "--resume", "--stop-after"),
 ]
+# The release after 581313c drops these.
+REMOVED_ON_PURPOSE = {"lock": {"--edges"}}
 
 
 def flags_in(help_text):
@@ -23,17 +25,18 @@ def flags_in(help_text):
     return set(re.findall(r"(?<!\S)--?[\w-]+", " ".join(columns)))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_command_keeps_its_flags(accelenv, command):
+@pytest.mark.parametrize(("commit", "command"), [(commit, each) for commit in COMMANDS for each in COMMANDS[commit]])
+def test_command_keeps_its_flags(accelenv, commit, command):
+    released = set(COMMANDS[commit][command]) - REMOVED_ON_PURPOSE.get(command, set())
     flags = flags_in(accelenv(*command.split(), "--help").stdout)
-    assert {*COMMANDS[command], "-h", "--help"} - flags == set()
+    assert {*released, "-h", "--help"} - flags == set()
 
 
-def test_nox_keeps_its_sessions(stored):
+def test_nox_keeps_its_sessions(release):
     nox = [sys.executable, "-m", "nox", "--noxfile", HERE.parents[1] / "noxfile.py", "--list"]
     listing = subprocess.run(nox, capture_output=True, text=True, check=True).stdout
     sessions = set(re.findall(r"^[*-] (\S+)", listing, re.MULTILINE))
-    assert set((stored / "sessions.txt").read_text().split()) - sessions == set()
+    assert set((release / "sessions.txt").read_text().split()) - sessions == set()
 
 
 def test_module_and_script_both_tell_the_version(accelenv):

@@ -2,10 +2,17 @@
 
 import json
 
+import pytest
+
 LOG = """\
 W tensorflow/compiler/tf2tensorrt/utils/py_utils.cc:38] TF-TRT Warning: Could not find TensorRT
 torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB.
 """
+
+
+@pytest.fixture
+def releases(release):
+    return [release]
 
 
 def test_targets(accelenv, project, missing_keys):

@@ -1,26 +1,11 @@
-"""What the release stored still opens, with nothing lost."""
+"""What 80b6587 stored still opens, with nothing lost."""
 
 import json
-import os
 
 import pytest
 
 from support.command import snapshot
 from support.mirror import Mirror
-
-
-@pytest.fixture
-def stand_in(accelenv, tmp_path):
-    """Puts a shell script first on accelenv's PATH, in place of a program."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    accelenv.variables["PATH"] = f"{folder}{os.pathsep}{accelenv.variables['PATH']}"
-
-    def write(name, script):
-        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-        (folder / name).chmod(0o755)
-
-    return write
 
 
 def contains(whole, part):

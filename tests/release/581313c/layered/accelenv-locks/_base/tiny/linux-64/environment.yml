@@ -1,0 +1,7 @@
+channels:
+  - forge
+dependencies:
+  - python=3.11
+  - pyengine
+  - pip:
+      - trainer
