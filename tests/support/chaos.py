@@ -55,6 +55,7 @@ class Chaos:
         self.programs, self.purged, self.tally = [], set(), Counter()
         self.seconds = 1.0  # of a recent step, so that faults fall within the commands on any machine
         site.accelenv.variables["ACCELENV_STALL_SECONDS"] = "1"
+        site.accelenv.variables["UV_HTTP_RETRIES"] = "3"  # its default, which the other tests do without
         for name in PACKAGES:
             add_wheel(site.index, name, "1.0")
         first = Project(site, folder / "first")

@@ -18,12 +18,13 @@ from urllib.request import url2pathname
 
 import requests
 
+from accelenv.base import leased_processes
 from accelenv.base.errors import BadInput, MachineCannot, SourceUnavailable, WrongHash
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
 from accelenv.network import logins, stalls, transfers
 from accelenv.network.sources import Sources
-from accelenv.tools import failures, watchdog
+from accelenv.tools import failures
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -140,10 +141,14 @@ class Downloads:
 
     def _clone(self, repository: str, revision: str, with_submodules: bool) -> tuple[Path, str]:
         folder = Path(tempfile.mkdtemp(dir=self._lease.scratch))
-        seconds = self._sources.wheel_network.stall_seconds
-        # git's own limit serves where the watchdog is blind.
-        too_slow = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": stalls.as_whole_seconds(seconds * 1.5)}
-        variables = {**too_slow, **self._sources.environ, "GIT_TERMINAL_PROMPT": "0"}
+        environ, seconds = self._sources.environ, stalls.as_whole_seconds(self._sources.wheel_network.stall_seconds)
+        limits = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": seconds}
+        _, own_ssh = leased_processes.run(["git", "config", "core.sshCommand"], self._lease, environ)
+        if not own_ssh and "GIT_SSH" not in environ:  # the variable would overrule both
+            limits["GIT_SSH_COMMAND"] = (
+                f"ssh -o ConnectTimeout={seconds} -o ServerAliveInterval={seconds} -o ServerAliveCountMax=1"
+            )
+        variables = {**limits, **environ, "GIT_TERMINAL_PROMPT": "0"}
         for words in (
             ["clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", repository, "."],
             ["checkout", "--quiet", revision.lstrip("-") or "HEAD", "--"],
@@ -151,7 +156,7 @@ class Downloads:
             ["rev-parse", "HEAD"],
         ):
             command = ["git", "-C", str(folder), *words]
-            status, output = watchdog.run(command, self._lease, variables, seconds, children_download=True)
+            status, output = leased_processes.run(command, self._lease, variables)
             if status != 0 and failures.is_passing(output):
                 raise stalls.Interrupted(quote(output).strip())
             if status != 0:

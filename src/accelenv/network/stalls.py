@@ -14,6 +14,10 @@ VARIABLE = "ACCELENV_STALL_SECONDS"
 LEAST_BYTES = 1024  # a download that brings fewer within the limit has stalled, so a trickle counts too
 TRIES = 3
 DEFAULT_SECONDS = 20
+REMEDY = (
+    "Check the connection, the mirror and the proxy. Then run the command again: finished downloads are kept. "
+    f"If the server is only slow to answer, raise {VARIABLE}."
+)
 
 _LONGEST_SECONDS = 86_400
 
@@ -48,7 +52,7 @@ def _seconds(text: str) -> float | None:
 
 
 def stalled(seconds: float) -> Stalled:
-    return Stalled(f"it stalled, and timed out after {seconds:g} s with less than 1 KB received")
+    return Stalled(f"it stalled, and timed out after {seconds:g} s")
 
 
 def as_whole_seconds(seconds: float) -> str:
@@ -63,11 +67,7 @@ def with_retries(what: Callable[[], str], attempt: Callable[[], Result]) -> Resu
             return attempt()
         except Interrupted as cause:
             if number >= TRIES:
-                raise SourceUnavailable(
-                    f"Can't download {what()} in {TRIES} tries: {cause}.",
-                    "Check the connection, the mirror and the proxy. Then run the command again: finished downloads "
-                    f"are kept. If the server is only slow to answer, raise {VARIABLE}.",
-                ) from cause
+                raise SourceUnavailable(f"Can't download {what()} in {TRIES} tries: {cause}.", REMEDY) from cause
             messages.say(f"trying again to download {what()}: {cause}")
         time.sleep(number / 2)
         number += 1

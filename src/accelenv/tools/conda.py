@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelenv.base import secrets
+from accelenv.base import leased_processes, secrets
 from accelenv.base.addresses import Address, rewritten
 from accelenv.base.errors import AccelenvError, BadInput, ToolFailed, Unsolvable, WrongHash
 from accelenv.base.lease import Lease
@@ -26,13 +26,11 @@ from accelenv.network import footprint, stalls, transfers
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
 from accelenv.project.conda_lock import CondaPackage
-from accelenv.tools import activity, failures, watchdog
+from accelenv.tools import failures
 
 _DISTRIBUTION = re.compile(
     r"(?:lib/python[\d.]+t?/)?site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+[^/]*)?\.(?:dist|egg)-info(?:/|$)"
 )
-# Where stalls can't be seen, rattler's own time-out is left. It is for a whole download, so it must be far longer.
-_LIMITS_FOR_A_WHOLE_DOWNLOAD = 90
 
 
 class Offer(NamedTuple):
@@ -156,7 +154,7 @@ class Conda:
         addresses = {name: self.sources.channel_address(name) for name in channels}
         settings = {
             "channels": addresses,
-            "timeout": None if activity.is_visible() else int(seconds * _LIMITS_FOR_A_WHOLE_DOWNLOAD),
+            "stall_seconds": seconds,
             "verify": self.sources.conda.verifies_certificates,
         }
         path.write_text(json.dumps(request | settings))
@@ -183,7 +181,9 @@ class Conda:
         def attempt() -> Any:
             answer.clear()
             unfinished.clear()
-            status, output = watchdog.run(command, self.lease, variables, seconds, on_line)
+            status, output = leased_processes.run(command, self.lease, variables, on_line)
+            if answer.get("kind") == "Stalled":
+                raise stalls.stalled(seconds)
             if failures.is_passing(error := answer.get("error", "")) and answer["kind"] != "SolverError":
                 raise stalls.Interrupted(quote(error).strip())
             return answer or {"error": f"rattler ended with status {status}\n{secrets.hidden(output)[-2000:]}"}

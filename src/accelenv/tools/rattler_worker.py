@@ -12,6 +12,8 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
@@ -21,6 +23,9 @@ from rattler.package_streaming import PackageArchive, download_to_path, extract
 
 Row = dict[str, Any]
 
+_SECONDS_BETWEEN_LOOKS = 0.25
+_LEAST_WORK = 0.0001  # in seconds of processor time. Reading two clocks in a row is off by less
+
 
 def _emit(**event: object) -> None:
     sys.stdout.write(json.dumps(event) + "\n")
@@ -29,7 +34,7 @@ def _emit(**event: object) -> None:
 
 def _client(request: Row) -> rattler.Client:
     settings = f'tls-root-certs = "system"\ntls-no-verify = {json.dumps(not request["verify"])}'
-    return rattler.Client.from_config(rattler.Config.from_toml(settings), timeout=request["timeout"])
+    return rattler.Client.from_config(rattler.Config.from_toml(settings))
 
 
 def _base_url(request: Row, channel: str) -> str:
@@ -227,8 +232,26 @@ async def _unpack(request: Row) -> None:
         extract(Path(archive), Path(folder))
 
 
+def _exit_when_idle(seconds: float) -> None:
+    """Stand in for a read time-out. rattler's `timeout` is for a whole download, and only `install` reports progress.
+
+    Receiving, unpacking and solving all take processor time. Waiting for a silent server takes none.
+    """
+    worked, idle = 0.0, 0.0
+    while idle < seconds:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        idle += _SECONDS_BETWEEN_LOOKS  # not by the clock, which runs on while the process is suspended
+        by_other_threads = time.process_time() - time.thread_time()
+        if by_other_threads > worked + _LEAST_WORK:
+            worked, idle = by_other_threads, 0
+    _emit(error="nothing arrived", kind="Stalled")
+    os._exit(1)
+
+
 def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_text())
+    if request["channels"]:  # without any, it could only be waiting for a disk
+        threading.Thread(target=_exit_when_idle, args=[request["stall_seconds"]], daemon=True).start()
     status = 0
     try:
         actions: dict[str, Any] = {"solve": _solve, "survey": _survey, "versions": _versions, "install": _install}

@@ -14,6 +14,7 @@ from typing import Any
 import tomli_w
 from uv import find_uv_bin
 
+from accelenv.base import leased_processes, processes
 from accelenv.base.errors import AccelenvError, MachineCannot, SourceUnavailable, ToolFailed, WrongHash
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
@@ -25,7 +26,7 @@ from accelenv.network import logins, stalls, transfers
 from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.sources import Sources
 from accelenv.project.wheel_lock import Wheel
-from accelenv.tools import failures, watchdog
+from accelenv.tools import failures
 
 # The user's other UV_* variables (constraints, overrides, find-links, ...) would change the result.
 _KEPT_VARIABLES = re.compile(
@@ -35,7 +36,7 @@ _KEPT_VARIABLES = re.compile(
 _SETTINGS = "pip's or uv's settings"
 _UNSERVED = "No solution found"
 _LISTINGS_LAST = 600  # seconds, as PyPI itself asks. Many mirrors say nothing, and uv then asks for every page again
-_SECONDS_AFTER_THE_WATCHDOG = 5
+_TIMED_OUT = re.compile(r"operation timed out|due to network timeout")
 
 
 @dataclass(frozen=True)
@@ -90,19 +91,11 @@ class Uv:
         links = self.lease.scratch / "downloaded"
         arguments = [*self._installing(group), "--target", links, "--link-mode", "hardlink"]
         arguments += ["--python", sys.executable, "--python-version", python_version]
-        with self._started(arguments, spec.variant.platform, indexes) as finish:
+        with self._started(arguments, spec.variant.platform, indexes) as child:
 
             def wait(update: Update) -> AccelenvError | None:
-                running = [finish]
-
-                def attempt() -> tuple[int, str]:
-                    if running:
-                        return running.pop()(_download_tracker(update))
-                    with self._started(arguments, spec.variant.platform, indexes) as finish_again:
-                        return finish_again(_download_tracker(update))
-
                 try:
-                    status, output = stalls.with_retries(lambda: _from(indexes), attempt)
+                    status, output = self._finish(child, indexes, _download_tracker(update))
                 except SourceUnavailable as outage:
                     return outage
                 finally:
@@ -162,11 +155,17 @@ class Uv:
         settings: Mapping[str, Any] = {},
         build_variables: Mapping[str, str] = {},
     ) -> tuple[int, str]:
-        def attempt() -> tuple[int, str]:
-            with self._started(arguments, platform, indexes, settings, build_variables) as finish:
-                return finish(on_line)
+        with self._started(arguments, platform, indexes, settings, build_variables) as child:
+            return self._finish(child, indexes, on_line)
 
-        return stalls.with_retries(lambda: _from(indexes), attempt)
+    def _finish(
+        self, child: processes.Child, indexes: IndexSettings, on_line: Callable[[str], None]
+    ) -> tuple[int, str]:
+        status, output, _ = processes.finish(child, on_line)
+        if status != 0 and _TIMED_OUT.search(output):  # uv has tried again by itself
+            cause = stalls.stalled(self.sources.wheel_network.stall_seconds)
+            raise SourceUnavailable(f"Can't download {_from(indexes)}: {cause}.", stalls.REMEDY)
+        return status, output
 
     def _started(
         self,
@@ -175,7 +174,7 @@ class Uv:
         indexes: IndexSettings,
         settings: Mapping[str, Any] = {},
         build_variables: Mapping[str, str] = {},
-    ) -> AbstractContextManager[watchdog.Finish]:
+    ) -> AbstractContextManager[processes.Child]:
         # In a private file and not on the command line, because an address can hold a password.
         configuration = self.lease.scratch / "uv.toml"
         configuration.write_text(
@@ -194,11 +193,10 @@ class Uv:
             variables["MACOSX_DEPLOYMENT_TARGET"] = platform.floor
         if indexes.client_certificate:
             variables["SSL_CLIENT_CERT"] = indexes.client_certificate
-        seconds = self.sources.wheel_network.stall_seconds
-        # uv's own time-out serves where the watchdog is blind, and for one stalled file among many that move.
-        variables["UV_HTTP_TIMEOUT"] = stalls.as_whole_seconds(seconds * 1.5 + _SECONDS_AFTER_THE_WATCHDOG)
+        # This limits each silence, and not a whole download.
+        variables["UV_HTTP_TIMEOUT"] = stalls.as_whole_seconds(self.sources.wheel_network.stall_seconds)
         command = [find_uv_bin(), "--config-file", configuration, "--no-python-downloads", *arguments]
-        return watchdog.started(command, self.lease, variables, seconds)
+        return leased_processes.started(command, self.lease, variables)
 
     def failure(self, output: str, settings: str = _SETTINGS) -> AccelenvError:
         return failures.of_machine(output, self.lease.home, "the Python index", settings) or ToolFailed(

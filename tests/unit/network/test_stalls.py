@@ -2,9 +2,9 @@
 
 import os
 import random
+import shutil
 import socket
 import subprocess
-import sys
 
 import pytest
 import requests
@@ -16,11 +16,9 @@ from accelenv.network import stalls, transfers
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
 from accelenv.runtimes.publishing.registry import Registry
-from accelenv.tools import activity, watchdog
-from support.packages import add_conda, add_source
+from support.packages import add_conda, add_source, add_wheel
 from support.projects import Project
 
-pytestmark = pytest.mark.skipif(not activity.is_visible(), reason="not run: connections can't be watched here")
 QUICK = {stalls.VARIABLE: "1"}
 ALWAYS = 50
 
@@ -35,7 +33,8 @@ def held(tmp_path):
     ("command", "part", "fault", "named"),
     [
         ("install", "pyengine", "half", "pyengine from the conda channel"),
-        ("install", "trainer-1.0", "trickle", "the Python index"),
+        ("install", "trainer-1.0", "half", "the Python index"),
+        ("lock --upgrade", "simple/trainer", "silence", "the Python index"),
         ("lock --upgrade", "repodata", "silence", "the listings from the conda channel"),
     ],
 )
@@ -51,24 +50,23 @@ def test_lasting_stall_ends_with_its_cause(site, command, part, fault, named):
 
 
 def test_faults_that_pass_are_retried(site):
-    site.mirror.faults = {"pyengine": ["503", "trickle"], "trainer-1.0": ["half"]}
-    assert site.python("import engine, trainer; print(engine.origin)", variables=QUICK) == "conda"
+    site.mirror.faults = {"pyengine": ["503", "silence"], "trainer-1.0": ["silence", "half"]}
+    variables = QUICK | {"UV_HTTP_RETRIES": "3"}  # its default, which the other tests do without
+    assert site.python("import engine, trainer; print(engine.origin)", variables=variables) == "conda"
     assert not any(site.mirror.faults.values())
 
 
 def test_slow_download_is_not_cut(site):
-    add_conda(site.channel, "bulky", "1.0", {"share/bulky": random.Random(0).randbytes(30_000).hex()})
+    noise = random.Random(0).randbytes(30_000).hex()
+    add_conda(site.channel, "bulky", "1.0", {"share/bulky": noise})
+    add_wheel(site.index, "heavy", "1.0", files={"heavy/data": noise})
     site.edit("environment.yml", "  - pyengine", "  - pyengine\n  - bulky")
-    site.accelenv("lock")
-    site.mirror.faults["bulky"] = ["slow"] * ALWAYS
+    site.edit("environment.yml", "- trainer", "- trainer\n      - heavy")
+    site.mirror.faults["bulky"] = ["slow"] * ALWAYS  # locking reads it too, and rattler reports no progress there
+    assert "trying again" not in site.accelenv("lock", variables=QUICK).stderr
+    site.mirror.faults["heavy-1.0"] = ["slow"] * ALWAYS
     assert "trying again" not in site.accelenv("install", "tiny", variables=QUICK).stderr
-
-
-def test_work_beside_an_idle_connection_is_not_cut(held):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        code = f"import socket, time\ns = socket.create_connection({server.getsockname()})\n"
-        code += "while time.process_time() < 2: pass"
-        assert watchdog.run([sys.executable, "-c", code], held, {}, 1) == (0, "")
+    assert len(site.mirror.faults["heavy-1.0"]) == ALWAYS - 1
 
 
 def test_build_tool_that_is_not_served_is_the_machines_fault(site, tmp_path):
@@ -105,6 +103,13 @@ def test_git_is_tried_again(site, held, tmp_path):
     sources = Sources.from_settings(site.accelenv.variables | QUICK)
     assert len(Downloads(held, sources).checkout(f"{site.mirror.url}/tool/.git", "")[1]) == 40
     assert site.mirror.faults["info/refs"] == []
+
+
+@pytest.mark.skipif(not shutil.which("ssh"), reason="not run: needs ssh")
+def test_git_gives_up_on_a_silent_ssh_server(site, held):
+    downloads = Downloads(held, Sources.from_settings(site.accelenv.variables | QUICK))
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(SourceUnavailable, match="in 3 tries"):
+        downloads.checkout(f"ssh://127.0.0.1:{server.getsockname()[1]}/tool", "")
 
 
 def test_registry_call_is_tried_again(site):
