@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import itertools
 import os
 import shutil
@@ -17,10 +18,14 @@ import filelock
 from accelenv.base import messages, mounts, process_table
 from accelenv.base.errors import MachineCannot
 from accelenv.base.home import Home
-from accelenv.base.lease_gate import HEARTBEAT_SECONDS, SECONDS_OF_SILENCE, Gate, Silence
 
+# A holder on another machine loses the lease after this much silence. It must exceed NFS's 60 s attribute cache.
+_SECONDS_OF_SILENCE = 90
+_HEARTBEAT_SECONDS = 5
 _SECONDS_TO_WRITE = 2
 _SCRATCH_PURPOSE = "lease"
+
+_Sightings = dict[tuple[int, int], float]  # for a marker's inode and time, when we first saw it so
 
 
 @dataclass
@@ -46,7 +51,7 @@ def hold(home: Home) -> Iterator[Lease]:
 
 @contextmanager
 def hold_without_room(home: Home) -> Iterator[None]:
-    """For removing things. It keeps others out as `hold` does, and also works when the disk or quota is full."""
+    """For removing things. It also works when the disk or quota is full, but then keeps out only this machine."""
     with _exclusively(home, needs_room=False):
         yield
 
@@ -58,14 +63,14 @@ def _exclusively(home: Home, *, needs_room: bool) -> Iterator[list[object]]:
     lost: list[object] = []
     marker = filelock.SoftFileLease(
         home.root / "lease",
-        lease_duration=SECONDS_OF_SILENCE,
-        heartbeat_interval=HEARTBEAT_SECONDS,
+        lease_duration=_SECONDS_OF_SILENCE,
+        heartbeat_interval=_HEARTBEAT_SECONDS,
         on_compromise=lost.append,
     )
-    gate, silence = Gate(home), Silence()
+    first_seen: _Sightings = {}
     for attempt in itertools.count():
         with ExitStack() as held:
-            if _take(marker, gate, silence, held, needs_room):
+            if _take(marker, first_seen, held, needs_room):
                 _remove_leftovers(home)
                 yield lost
                 return
@@ -74,37 +79,42 @@ def _exclusively(home: Home, *, needs_room: bool) -> Iterator[list[object]]:
         time.sleep(0.1 if attempt < 50 else 0.5)
 
 
-def _take(marker: filelock.SoftFileLease, gate: Gate, silence: Silence, held: ExitStack, needs_room: bool) -> bool:
+def _take(marker: filelock.SoftFileLease, first_seen: _Sightings, held: ExitStack, needs_room: bool) -> bool:
     """Try once. What must be let go afterwards is added to `held`."""
-    with ExitStack() as passage:
-        if not passage.enter_context(gate.entered()):
+    # Each try is made under an flock on the home, which takes no room. One who can't write the marker keeps that.
+    with ExitStack() as flock:
+        folder = os.open(Path(marker.lock_file).parent, os.O_RDONLY)
+        flock.callback(os.close, folder)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
             return False
+        except OSError:
+            pass  # the filesystem has no flock
+        _remove_if_abandoned(marker, first_seen)
         try:
             marker.acquire(blocking=False)
         except filelock.Timeout:
-            _remove_if_abandoned(marker, silence)
             return False
         except OSError as error:
             if needs_room or error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            held.enter_context(passage.pop_all())
-            held.enter_context(gate.occupied())
-            # Each side shows its own sign and then looks for the other's, so two machines can't both go on.
-            _remove_if_abandoned(marker, silence)
+            held.enter_context(flock.pop_all())
             return not os.path.lexists(marker.lock_file)
         held.callback(marker.release)
-        return gate.occupant() is None
+        return True
 
 
-def _remove_if_abandoned(marker: filelock.SoftFileLease, silence: Silence) -> None:
+def _remove_if_abandoned(marker: filelock.SoftFileLease, first_seen: _Sightings) -> None:
     """filelock needs room to take a marker over, and never takes one whose maker was killed before writing it."""
-    path = Path(marker.lock_file)
+    path, now = Path(marker.lock_file), time.monotonic()  # our own clock: another machine's may differ
     with suppress(FileNotFoundError):
         status, owner = path.stat(), marker.owner
+        silence = now - first_seen.setdefault((status.st_ino, status.st_mtime_ns), now)
         has_died = owner and owner.hostname == os.uname().nodename and not process_table.exists(owner.pid)
-        is_unwritten = status.st_size == 0 and mounts.is_local(path)  # here, it is written inside the gate
-        patience = _SECONDS_TO_WRITE if is_unwritten else SECONDS_OF_SILENCE + HEARTBEAT_SECONDS
-        if (has_died or silence.seconds(status) > patience) and os.path.samestat(status, path.stat()):
+        is_unwritten = status.st_size == 0 and mounts.is_local(path)  # here, it is written under the flock
+        patience = _SECONDS_TO_WRITE if is_unwritten else _SECONDS_OF_SILENCE + _HEARTBEAT_SECONDS
+        if (has_died or silence > patience) and os.path.samestat(status, path.stat()):
             path.unlink()
 
 

@@ -11,10 +11,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from accelenv.base import lease, mounts
+from accelenv.base import lease
 from accelenv.base.errors import OutOfSpace
 from accelenv.base.home import Home
-from accelenv.base.lease_gate import Gate
 from accelenv.tools.uv import Uv
 from support.packages import add_wheel
 from support.projects import PLATFORM, Project
@@ -66,11 +65,6 @@ def test_holder_without_room_keeps_others_out(site, monkeypatch):
     with lease.hold_without_room(home):
         other = site.accelenv.start("envs", "remove", "tiny")
         assert "waiting for another accelenv" in other.stderr.readline()
-        # As on another machine, which our flock doesn't reach.
-        monkeypatch.setattr("fcntl.flock", lambda *_: None)
-        monkeypatch.setattr(mounts, "is_local", lambda folder: False)
-        with Gate(home).entered() as got_in:
-            assert not got_in
     assert "removed tiny-" in other.communicate()[0]
 
 
