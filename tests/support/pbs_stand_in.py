@@ -11,14 +11,11 @@ that can't start doesn't change pbsdsh's status. The directive `-W stand-in=...`
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
-
-RLIMIT_LOCKS = 10
 
 
 def install(folder, flavour):
@@ -74,11 +71,7 @@ def qsub(flavour, folder, *arguments):
     tasks = [f"{index}={each}" for each in range(int(array[0]), int(array[1]) + 1)] if array else [""]
     body = "".join(f'{task} bash "$0" & ' for task in tasks) + 'trap "" TERM; wait; rm "$1"'
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    # A real job is the server's child, so it lacks the limit by which accelenv marks an environment's users.
-    if sys.platform == "linux":
-        resource.setrlimit(RLIMIT_LOCKS, (resource.getrlimit(RLIMIT_LOCKS)[1],) * 2)
     paths = [folder / f"spool/{number}.sh", folder / f"spool/{job_id}"]
-    body = f"ulimit -x unlimited; {body}"  # `submit` marks its descendants with this limit, and a real job is none
     options = {"env": variables, "cwd": variables["HOME"], "start_new_session": True, **quiet}
     attributes = {
         "Job_Name": directive("-N (.*)"),

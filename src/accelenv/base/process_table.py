@@ -9,15 +9,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-RLIMIT_LOCKS = 10  # Python has no name for it
-
 
 class Process(NamedTuple):
     pid: int
     name: str
     started: float  # by `clock()`
-    paths: str  # text in which its program appears, with its libraries on Linux and its CONDA_PREFIX on macOS
-    lock_limit: str = ""  # its soft RLIMIT_LOCKS, on Linux
+    paths: str  # text in which its program appears, with its CONDA_PREFIX and, on Linux, its libraries
 
 
 def clock() -> float:
@@ -61,9 +58,9 @@ def _from_proc() -> list[Process]:
         paths = [_read(folder / "maps"), *_read(folder / "cmdline").split("\0")[:2]]
         with contextlib.suppress(OSError):
             paths.append(os.readlink(folder / "exe"))
-        limit = "".join(_read(folder / "limits").partition("Max file locks")[2].split()[:1])
+        paths += [f"{each}/" for each in _read(folder / "environ").split("\0") if each.startswith("CONDA_PREFIX=")]
         started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
-        found.append(Process(int(folder.name), before.partition("(")[2], started, "\n".join(paths), limit))
+        found.append(Process(int(folder.name), before.partition("(")[2], started, "\n".join(paths)))
     return found
 
 

@@ -1,12 +1,10 @@
 """Showing that a process uses an environment. `run` waits for this module; users.py reads what it leaves.
 
-`run` becomes the user's program, so nothing of ours is left to keep watch. It leaves three signs instead. Each covers
-what the others miss, and none that fails stops the program:
+`run` becomes the user's program, so nothing of ours is left to keep watch. It leaves two signs instead. Each covers
+what the other misses, and neither stops the program if it fails:
 
 - A shared flock, on a descriptor that children inherit. Containers see it, and most other machines.
-- On Linux, a tag in a resource limit that the kernel no longer enforces. Every descendant has it, even a daemon that
-  has dropped its variables and descriptors.
-- An empty file in the home that names the process. It serves macOS, and machines that don't share locks.
+- An empty file in the home that names the process. It serves activated shells, and machines that don't share locks.
 """
 
 from __future__ import annotations
@@ -14,10 +12,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import resource
 import stat
-import sys
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,10 +62,6 @@ def marks_of(environment: Environment, home: Home) -> dict[Path, UseMark]:
     return found
 
 
-def tag_of(environment: Environment) -> int:
-    return 2**40 + zlib.crc32(os.fsencode(environment.prefix))  # far above any real number of locks
-
-
 def enter(environment: Environment, home: Home) -> bool:
     """Make this process and all that it starts users. False if the environment is absent, or was taken just now."""
     if not environment.receipt():
@@ -94,7 +85,6 @@ def enter(environment: Environment, home: Home) -> bool:
 
 def mark(environment: Environment, home: Home, pid: int) -> None:
     """Make a process a user until it ends, such as the shell that evaluates `activate`."""
-    _set_tag(pid, tag_of(environment))
     new = UseMark.of(pid)
     for path, old in marks_of(environment, home).items():
         if old.shares_pids_with(new) and not process_table.exists(old.pid):
@@ -107,7 +97,6 @@ def mark(environment: Environment, home: Home, pid: int) -> None:
 
 def unmark(environment: Environment, home: Home, pid: int) -> None:
     """Undo `mark`, as when a shell deactivates."""
-    _set_tag(pid, None)
     here = UseMark.of(pid)
     for path, each in marks_of(environment, home).items():
         if each.shares_pids_with(here) and each.pid == pid:
@@ -147,10 +136,3 @@ def _is_still_the_receipt(descriptor: int | None, environment: Environment) -> b
         return descriptor is None or os.path.samestat(os.fstat(descriptor), environment.receipt_path.stat())
     except OSError:
         return False
-
-
-def _set_tag(pid: int, tag: int | None) -> None:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, ValueError):  # the site may have set a hard limit
-            hard = resource.prlimit(pid, process_table.RLIMIT_LOCKS)[1]
-            resource.prlimit(pid, process_table.RLIMIT_LOCKS, (tag or hard, hard))

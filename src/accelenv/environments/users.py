@@ -47,13 +47,11 @@ def barred(environment: Environment, home: Home) -> Iterator[list[str]]:
 def _programs(environment: Environment, home: Home, running: list[Process]) -> list[str]:
     marks, here = use_marks.marks_of(environment, home), UseMark.of(0)
     local = [mark for mark in marks.values() if mark.shares_pids_with(here)]
-    tag, inside = str(use_marks.tag_of(environment)), f"{environment.prefix}/"
+    inside = f"{environment.prefix}/"
     found = [
         f"process {process.pid} ({process.name})"
         for process in running
-        if process.lock_limit == tag
-        or inside in process.paths
-        or any(mark.pid == process.pid and process.started <= mark.made for mark in local)
+        if inside in process.paths or any(mark.pid == process.pid and process.started <= mark.made for mark in local)
     ]
     elsewhere = {path: mark for path, mark in marks.items() if not mark.shares_pids_with(here)}
     is_locked = _is_locked(environment)

@@ -18,10 +18,10 @@ from accelenv.environments.store import Environment
 from accelenv.environments.use_marks import UseMark
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-# It ends, and leaves a child with no variables, descriptors or session of ours.
+# It ends, and leaves a child with no descriptors or session of ours.
 DAEMON = """
 import subprocess as s
-print(s.Popen(["/bin/sleep", "60"], env={}, start_new_session=True, stdin=-3, stdout=-3, stderr=-3).pid)
+print(s.Popen(["/bin/sleep", "60"], start_new_session=True, stdin=-3, stdout=-3, stderr=-3).pid)
 """
 
 
@@ -64,8 +64,7 @@ def test_its_python_started_directly(environment, home):
         python.kill()
 
 
-@linux_only
-def test_daemon_that_has_dropped_everything(site, environment, home):
+def test_daemon_that_has_kept_only_its_variables(site, environment, home):
     daemon = int(site.python(DAEMON))
     try:
         assert users.users_of(environment, home) == [f"process {daemon} (sleep)"]
