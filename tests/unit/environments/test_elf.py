@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from accelenv.environments.inspection import elf
+from accelenv.environments.inspection import elf, gpu_libraries
 from support.binaries import library
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds ELF libraries")
@@ -32,6 +32,15 @@ def test_tables(tmp_path, style):
         assert binary.defines(name.encode()) == hasattr(loaded, name)
     assert binary.has_constant(b"a constant")
     assert not binary.has_constant(b"calls")
+
+
+@pytest.mark.parametrize(("tags", "winner"), [("--disable-new-dtags", "own"), ("--enable-new-dtags", "given")])
+def test_search_path_comes_between_rpath_and_runpath(tmp_path, tags, winner):
+    own, given = (library(tmp_path / folder / "libcudart.so.12") for folder in ("own", "given"))
+    library(tmp_path / "torch/lib/libtorch.so", own, f"-Wl,{tags},-rpath,$ORIGIN/../../own")
+    (tmp_path / "torch/lib/libbroken.so").write_bytes(own.read_bytes()[:100])
+    (found,) = gpu_libraries.resolve("torch", tmp_path, tmp_path, [str(given.parent)], [])
+    assert (found.path, found.needed_by) == (str(tmp_path / winner / own.name), "libtorch.so")
 
 
 def test_damage_raises_only_what_callers_expect(tmp_path):

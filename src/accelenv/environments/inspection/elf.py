@@ -48,6 +48,7 @@ class SharedObject:
         entries = entries[: [tag for tag, _ in entries].index(0)]
         self._tags = dict(entries)
         self._strings = self._table(_DT_STRTAB)
+        self.has_runpath = _DT_RUNPATH in self._tags
         self.needed = [os.fsdecode(self._string(value)) for tag, value in entries if tag == _DT_NEEDED]
 
     def search_path(self) -> list[str]:

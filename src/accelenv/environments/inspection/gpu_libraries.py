@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
+from accelenv.environments.inspection import elf
 
 # The driver's libraries (libcuda, libnvidia-ml, libze_loader) aren't listed, because they come from the system.
 GPU_LIBRARY = re.compile(
@@ -35,13 +32,6 @@ class Library:
     inside: bool  # whether `path` is inside the environment
 
 
-@dataclass(frozen=True)
-class _Dynamic:
-    needed: list[str]
-    rpath: list[str]
-    runpath: list[str]
-
-
 def resolve(
     framework: str,
     site: Path,
@@ -54,9 +44,11 @@ def resolve(
     found: dict[str, Library] = {}
 
     def folders_of(binary: str) -> list[str]:
-        dynamic = _dynamic_section(binary)
-        rpath = [] if dynamic.runpath else dynamic.rpath  # the linker ignores RPATH if there is a RUNPATH
-        return [*rpath, *search_path, *dynamic.runpath, *last_resort]
+        shared = elf.read(binary)
+        own = shared.search_path() if shared else []
+        # The linker looks in an RPATH before the search path, and in a RUNPATH after it.
+        first, then = (search_path, own) if shared and shared.has_runpath else (own, search_path)
+        return [*first, *then, *last_resort]
 
     def note(name: str, needed_by: str, path: str | None) -> None:
         if name not in found:
@@ -66,7 +58,8 @@ def resolve(
                 follow(path)
 
     def follow(binary: str) -> None:
-        for name in filter(GPU_LIBRARY.match, _dynamic_section(binary).needed):
+        shared = elf.read(binary)  # the check of file contents reports a broken one
+        for name in filter(GPU_LIBRARY.match, shared.needed if shared else ()):
             if name not in found:
                 note(name, os.path.basename(binary), next(matches(name, folders_of(binary)), None))
 
@@ -88,36 +81,3 @@ def resolve(
 def matches(pattern: str, folders: Sequence[str]) -> Iterator[str]:
     for folder in folders:
         yield from (os.path.normpath(path) for path in sorted(Path(folder).glob(pattern)) if path.exists())
-
-
-def _dynamic_section(path: str) -> _Dynamic:
-    status = os.stat(path)
-    return _read_dynamic_section(path, status.st_ino, status.st_mtime_ns)
-
-
-class _WithoutSections(ELFFile):
-    """Skips the ELF sections, as the linker does. Parsing them for each segment would take most of the time."""
-
-    def iter_sections(self, type: str | None = None) -> Iterator[Any]:
-        return iter(())
-
-
-@functools.cache
-def _read_dynamic_section(path: str, *identity: int) -> _Dynamic:
-    """`identity` is only part of the cache's key, so that a file that was replaced is read again."""
-    values: dict[str, list[str]] = {"needed": [], "rpath": [], "runpath": []}
-    try:
-        with open(path, "rb") as file:
-            for segment in _WithoutSections(file).iter_segments("PT_DYNAMIC"):
-                for tag in segment.iter_tags():  # type: ignore[attr-defined]
-                    for key, found in values.items():
-                        if hasattr(tag, key):
-                            found += getattr(tag, key).split(":")
-    except (OSError, ELFError):
-        pass  # the check of file contents reports a broken binary
-    origin = os.path.dirname(path)
-    rpath, runpath = (
-        [re.sub(r"\$\{?ORIGIN\}?", lambda _: origin, folder) for folder in values[key] if folder]
-        for key in ("rpath", "runpath")
-    )
-    return _Dynamic(values["needed"], rpath, runpath)
