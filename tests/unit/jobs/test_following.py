@@ -14,6 +14,8 @@ from accelenv.jobs import outcome, quoting
 from accelenv.jobs.description import Code, Description, Packages, Resources
 from accelenv.jobs.records import Record
 from accelenv.jobs.schedulers import qstat
+from accelenv.jobs.schedulers.base import Ticket
+from accelenv.jobs.schedulers.slurm import Slurm
 from accelenv.jobs.states import Sighting
 from accelenv.jobs.step import device_check, node_report
 from accelenv.project.workspace import Workspace
@@ -103,6 +105,35 @@ def test_a_job_has_ended_only_as_it_recorded(login, attempts, forgotten, schedul
 def test_an_array_with_a_lost_task_has_not_completed(login):
     found = outcome.of(login.record("7", f"index=0 {DONE}", f"index=2 {DONE}", array="0-2"), Sighting())
     assert (found.state, found.status, found.seconds, found.reason) == ("lost", None, 120, "tasks: 1 lost, 2 completed")
+
+
+@pytest.mark.parametrize(
+    ("state", "wait_status", "notes", "nodes", "status", "said"),
+    [
+        ("COMPLETED", 0, [], [], 0, ""),
+        (None, 0, [DONE], [], 0, ""),
+        (None, 0, [], [], 1, "lost"),
+        ("CANCELLED", 0, [], [], 1, "cancelled"),
+        ("CANCELLED", 15, ["paused=1 status=75 ended=1060 JobState=COMPLETING"], [], 75, "cancelled"),
+        ("TIMEOUT", 15, [], [], 143, "--resume"),
+        ("OUT_OF_MEMORY", 253, ["status=137 ended=1060 JobState=RUNNING"], [], 137, "--memory"),
+        # srun gives the status of the node that it stopped because the other had failed.
+        (
+            *("FAILED", 143 << 8, ["status=143 ended=1060 JobState=RUNNING"]),
+            *([{"status": 7}, {"status": 143, "terminated": 1059}], 7, "failed"),
+        ),
+    ],
+)
+def test_waiting_gives_the_programs_status(login, monkeypatch, capfd, state, wait_status, notes, nodes, status, said):
+    record = login.record("7", *notes)
+    for number, report in enumerate(nodes):
+        (record.folder / f"attempts/0@{number}.json").write_text(json.dumps({"format": node_report.FORMAT, **report}))
+    (login.folder / "train-7.log").write_text("the log\n")
+    login.answers("squeue", row(record, state, wait_status=wait_status) if state else "")
+    monkeypatch.setenv("PATH", str(login.folder / "bin"))
+    assert Slurm().wait(None, Ticket("7", "", ""), record) == status
+    stdout, stderr = capfd.readouterr()
+    assert (stdout, said in stderr) == ("the log\n", True)
 
 
 def test_200_jobs_take_one_call_and_change_nothing(login):

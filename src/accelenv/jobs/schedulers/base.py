@@ -37,6 +37,8 @@ _REMEDIES = (
     (r"forbidden|unauthorized|permission denied", "Check --queue, and your rights there."),
     (r"qos|limit", "Check your allowance with the site, or give `--directive=--qos=NAME`."),
 )
+# By a task's reason, or else by its state.
+_ADVICE = {"OUT_OF_MEMORY": "ask for more --memory", "timed out": "`--resume` carries a run across the limit"}
 
 
 class Ticket(NamedTuple):
@@ -56,9 +58,19 @@ class Scheduler(ABC):
     @abstractmethod
     def submit(self, job: Job, script: str, record: Record) -> Ticket: ...
 
-    @abstractmethod
     def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
         """Shows the log, and returns the job's status: the highest, for an array."""
+        logs = self._logs(record)
+        found = self._follow_to_the_end(record, logs)
+        if found.state == "completed":
+            return 0
+        if not logs.shown:
+            messages.warn("the job left no log: if it did start, check that the nodes can write in this folder")
+        for state, reason in dict.fromkeys((task.state, task.reason) for task in found.tasks):
+            if state != "completed":
+                ending, advice = f"{state} ({reason})" if reason else state, _ADVICE.get(reason) or _ADVICE.get(state)
+                messages.report(f"job {ticket.id}: {ending}" + (f"; {advice}" if advice else ""))
+        return found.status or 1
 
     def look_up(self, records: Sequence[Record]) -> dict[Record, Sighting]:
         """Ask about all these submitted jobs in one call. It writes nothing, and a failure is a `doubt`.
@@ -77,21 +89,9 @@ class Scheduler(ABC):
 
     def show_log(self, record: Record, *, to_the_end: bool) -> None:
         """Copy the job's output to standard output. With `to_the_end`, wait for it, and go on until the job is over."""
-        logs = follow.Logs(lambda: self.log_files(record), named=bool(outline.of(record).indices))
-        doubts, was_cancelled = {""}, False
-
-        def is_over() -> bool | None:
-            nonlocal was_cancelled
-            found = outcome.of(record, self.look_up([record])[record])
-            if found.state == "unknown" and found.sighting.doubt not in doubts:
-                doubts.add(found.sighting.doubt)
-                messages.warn(f"{found.sighting.doubt}. Following until the job records its end")
-            # Between pre-emption and the queue, a job passes through a state that looks final.
-            confirmed, was_cancelled = was_cancelled or found.state != "cancelled", found.state == "cancelled"
-            return (found.is_over and confirmed) or None
-
+        logs = self._logs(record)
         if to_the_end:
-            follow.until(is_over, logs)
+            self._follow_to_the_end(record, logs)
         else:
             logs.show_more()
         if not logs.shown:
@@ -99,6 +99,28 @@ class Scheduler(ABC):
                 "The job has no log: it hasn't started, or its log was removed.",
                 "`accelenv jobs` shows its state, and `accelenv logs -f` waits for a job that is pending.",
             )
+
+    def _logs(self, record: Record) -> follow.Logs:
+        return follow.Logs(lambda: self.log_files(record), named=bool(outline.of(record).indices))
+
+    def _follow_to_the_end(self, record: Record, logs: follow.Logs) -> outcome.Outcome:
+        said, previous = {""}, ""
+
+        def ended() -> outcome.Outcome | None:
+            nonlocal previous
+            found = outcome.of(record, self.look_up([record])[record])
+            if found.state == "unknown" and found.sighting.doubt not in said:
+                said.add(found.sighting.doubt)
+                messages.warn(f"{found.sighting.doubt}. Following until the job records its end")
+            for reason in sorted({task.reason for task in found.tasks if task.state == "pending"} - said):
+                said.add(reason)
+                messages.say(f"waiting in the queue: {reason}")
+            # Look twice at these: a pre-empted job seems cancelled until it is queued, and notes can be late on NFS.
+            is_sure = found.state not in ("cancelled", "lost") or found.state == previous
+            previous = found.state
+            return found if found.is_over and is_sure else None
+
+        return follow.until(ended, logs)
 
     def log_tail(self, record: Record, task: Task, most_bytes: int) -> bytes:
         """The end of a task's output, or nothing if it can't be had. It is asked only of tasks that failed."""

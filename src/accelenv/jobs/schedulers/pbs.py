@@ -7,9 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.jobs import follow, outline, quoting
+from accelenv.jobs import outline, quoting
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher
 from accelenv.jobs.records import Record
@@ -37,21 +36,6 @@ class Pbs(Scheduler):
         job_id = self.accepted(answer, r"[0-9]+(?:\[\])?(?:\.[\w.-]+)?")
         cancel = f"xargs qdel <{quoting.bash(record.folder / 'ids')}" if job.resume else f"qdel {quoting.bash(job_id)}"
         return Ticket(job_id, str(job.folder / _log(job, record)), cancel)
-
-    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
-        def is_over() -> bool | None:
-            sighting = self.look_up([record])[record]
-            return None if sighting.doubt or sighting.is_active else True
-
-        follow.until(is_over, follow.Logs(lambda: self.log_files(record)))
-        # From the script, because PBS forgets a finished job at once unless the site keeps a history.
-        statuses = [int(text) for path in record.folder.glob("status*") if (text := path.read_text().strip())]
-        if len(statuses) < (len(job.array.indices) if job.array else 1):
-            messages.warn(
-                f"the job was deleted or killed before its script ended; see also {job.folder}/{job.name[:15]}.o*"
-            )
-            statuses.append(1)
-        return max(statuses)
 
     def look_up(self, records: Sequence[Record]) -> dict[Record, Sighting]:
         return qstat.look_up(records)

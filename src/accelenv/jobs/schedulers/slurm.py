@@ -11,7 +11,7 @@ from pathlib import Path
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.hardware import accelerators
-from accelenv.jobs import follow, outline
+from accelenv.jobs import outline
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher
 from accelenv.jobs.records import Record
@@ -20,18 +20,6 @@ from accelenv.jobs.schedulers import squeue
 from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, complaint, save_script
 from accelenv.jobs.states import Sighting
 
-_ENDED = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-}
-_ADVICE = {"TIMEOUT": "; `--resume` carries a run across the limit", "OUT_OF_MEMORY": "; ask for more --memory"}
 # sbatch lets these variables overrule a script's directives.
 _OVERRULING = {
     **{
@@ -68,37 +56,6 @@ class Slurm(Scheduler):
             messages.warn(answer.stderr.strip())
         number = job_id.partition(";")[0]
         return Ticket(job_id, str(job.folder / _log(job, number)), " ".join(["scancel", *_cluster(job_id), number]))
-
-    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
-        ended: dict[str, tuple[str, int]] = {}  # Slurm forgets an array's early tasks before its last has run
-        reasons: set[str] = set()
-        unconfirmed = False
-
-        def outcome() -> int | None:
-            nonlocal unconfirmed
-            tasks = _tasks(ticket.id)
-            if tasks is None:
-                return None
-            for task in tasks:
-                ended.pop(task["JobId"], None)
-                if task["JobState"] in _ENDED:
-                    ended[task["JobId"]] = task["JobState"], _status(task)
-                elif task["JobState"] == "PENDING" and task["Reason"] not in (*reasons, "None"):
-                    reasons.add(task["Reason"])
-                    messages.say(f"waiting in the queue: {task['Reason']}")
-            over = all(task["JobId"] in ended for task in tasks)
-            # Between pre-emption and the queue, a job passes through a state that looks final.
-            unconfirmed = over and not unconfirmed and any(task["JobState"] == "PREEMPTED" for task in tasks)
-            return None if unconfirmed or not over else max((status for _, status in ended.values()), default=1)
-
-        status = follow.until(outcome, follow.Logs(lambda: self.log_files(record)))
-        if not ended:
-            messages.warn("Slurm no longer knows the job, so its status is unknown. `sacct` may have it.")
-        elif not self.log_files(record) and status:
-            messages.warn("the job left no log: if it did start, check that the nodes can write in this folder")
-        for state in sorted({state for state, _ in ended.values()} - {"COMPLETED"}):
-            messages.report(f"the job ended as {state}{_ADVICE.get(state, '')}")
-        return status
 
     def look_up(self, records: Sequence[Record]) -> dict[Record, Sighting]:
         return squeue.look_up(records)
@@ -146,17 +103,3 @@ def _variables(script: str, environ: Mapping[str, str]) -> dict[str, str]:
     if "SLURM_JOB_ID" in environ:
         dropped |= {name for name in environ if name.startswith(("SLURM_", "SRUN_")) and name not in _SITES_OWN}
     return {name: value for name, value in environ.items() if name not in dropped}
-
-
-def _tasks(job_id: str) -> list[dict[str, str]] | None:
-    answer = call(["scontrol", *_cluster(job_id), "--oneliner", "show", "job", job_id.partition(";")[0]])
-    if answer.status != 0:
-        return [] if "Invalid job id" in answer.stderr + answer.stdout else None
-    # The first of each name, because a user's path comes later on the line and could hold anything.
-    lines = (dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", line))) for line in answer.stdout.splitlines())
-    return [task for task in lines if task.keys() >= {"JobId", "JobState", "Reason", "ExitCode"}]
-
-
-def _status(task: dict[str, str]) -> int:
-    code, signal = map(int, task["ExitCode"].split(":"))
-    return code or (128 + signal if 0 < signal < 32 else int(task["JobState"] != "COMPLETED"))
