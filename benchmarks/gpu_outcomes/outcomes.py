@@ -1,7 +1,8 @@
 """Records what "cuda" makes of torch's own test samples. It is plain torch, for a real GPU and for the simulator.
 
-`outcomes.py FILE operators|layers [PROCESSES]` writes {"NAME DTYPE": {case: outcome}}. A case is a sample's number and
-what is done with it. An outcome lists the results' places and dtypes, or is "!" and the error.
+`outcomes.py FILE operators|layers [PROCESSES [EVERY]]` writes {"NAME DTYPE": {case: outcome}} for every EVERY-th of
+them. A case is a sample's number and what is done with it. An outcome lists the results' places and dtypes, or is "!"
+and the error.
 """
 
 import contextlib
@@ -156,9 +157,10 @@ def finish_share(log, *arguments):
             sys.exit(finished.stderr)
 
 
-def main(file, kind, processes=1):
+def main(file, kind, processes=1, every=1):
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(processes) as pool:
-        shares = pool.map(lambda n: finish_share(Path(folder, str(n)), kind, n, processes), range(processes))
+        step = processes * every
+        shares = pool.map(lambda n: finish_share(Path(folder, str(n)), kind, n, step), range(0, step, every))
         found = {name: cases for share in shares for name, cases in share.items()}
     Path(file).write_text(json.dumps(found, sort_keys=True))
 

@@ -12,7 +12,7 @@ from support.command import Accelenv
 from support.foreign import new_conda_environment
 
 HERE = Path(__file__).parent
-collect_ignore = ["libraries", "sweep"]
+collect_ignore = ["libraries"]
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Code that wasn't written with the simulator in mind."""
 
+import gzip
 import json
 import re
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+OUTCOMES = HERE.parent.parent / "benchmarks/gpu_outcomes"
 slow = pytest.mark.slow
 LIBRARIES = [
     "transformers",
@@ -60,41 +62,43 @@ def test_keras_own_tests(accelenv, libraries, tmp_path):
     assert failures("simulate", "--target=cpu") - failures("run", "cpu", "--device=cpu", "--", "python") == set()
 
 
-# What a device allows with an operand on the CPU: only its shape is read, it is an index, or it is moved.
-ALLOWED = {
-    *(
-        "broadcast_tensors",
-        "expand_as",
-        "reshape_as",
-        "view_as",
-        "resize_as_",
-        "atleast_1d",
-        "atleast_2d",
-        "atleast_3d",
-    ),
-    *("index_put", "_unsafe_masked_index", "_unsafe_masked_index_put_accumulate", "nn.functional.ctc_loss"),
-    *("as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter"),
+# What the simulator says that it can't run.
+LIMITS = r"jiterator|torch\.ops\.aten\._\w+_attention|torch\._scaled_mm|linalg\.lu"
+# Where it differs from the GPU all the same.
+KNOWN = {
+    ("__rmod__", "int64", "raises"),  # ZeroDivisionError, where CUDA gives an undefined number
+    ("tril_indices", "float16", "raises"),  # the CPU has no such kernel
+    ("triu_indices", "float16", "raises"),
 }
-# With these samples they fail on the plain CPU too, or on a real GPU.
-NOT_PLACEMENT = {
-    "sparse.mm.reduce": "SparseCsrCUDA",  # the database lists it for CUDA, which has no kernel
-    "_softmax_backward_data": "Half",  # a private form that only CUDA's own backward pass uses
-    "as_strided.partial_views": "out of bounds",  # the sweep's copy drops the storage around the view
-    "__rmod__": "ZeroDivisionError",  # where CUDA gives an undefined number
-}
+
+
+def peculiarities(outcomes):
+    """For each operator and dtype: whether it raises, returns a tensor on the CPU, or takes an operand from there."""
+    found = {}
+    for name, cases in outcomes.items():
+        operator, dtype = name.split()
+        for case, result in cases.items() if dtype in ("float32", "float16", "int64") else ():
+            if case in ("all", "samples") or case.endswith(" plain"):
+                if result.startswith("!") or "cpu:" in result:
+                    found[operator, dtype, "raises" if result.startswith("!") else "leaves the device"] = result
+            elif re.fullmatch(r"\d+ cpu tensor \d+", case) and not result.startswith("!"):
+                found[operator, dtype, "takes a CPU operand"] = result
+    return found
 
 
 @pytest.mark.parametrize("every", [8, pytest.param(1, marks=slow)])
-def test_operator_samples(accelenv, libraries, every):
-    found = outcome(accelenv("simulate", "--target=cpu", HERE / "sweep/sweep.py", every, variables=libraries))
-    print({name: found[name] for name in ("operators", "calls", "moves")})
-    assert found["moves"] > 2000 / every
-    raised = {
-        name: error
-        for name, error in found["raised"].items()
-        if "CannotSimulate" not in error and NOT_PLACEMENT.get(name, "\0") not in error
+def test_operator_samples(accelenv, libraries, every, tmp_path):
+    """The recording is of another torch, whose samples differ, so this compares operators and not single calls."""
+    program = [OUTCOMES / "outcomes.py", tmp_path / "outcomes.json", "operators", 1, every]
+    accelenv("simulate", "--target=cpu", *program, variables=libraries)
+    simulated = json.loads((tmp_path / "outcomes.json").read_text())
+    assert sum(" cpu tensor " in case for cases in simulated.values() for case in cases) > 2000 / every
+    on_a_gpu = peculiarities(json.loads(gzip.decompress((OUTCOMES / "h100-operators.json.gz").read_bytes())))
+    unexpected = {
+        (operator, dtype, what): result
+        for (operator, dtype, what), result in peculiarities(simulated).items()
+        if (operator, dtype, what) not in on_a_gpu
+        and (operator, dtype, what) not in KNOWN
+        and not ("CannotSimulate" in result and re.match(LIMITS, operator))
     }
-    assert (raised, found["left_the_device"]) == ({}, {})
-    assert set(found["allowed"]) <= ALLOWED
-    limits = {name for name, error in found["raised"].items() if "CannotSimulate" in error}
-    assert all(re.match(r"jiterator|torch\.ops\.aten\._\w+_attention|linalg\.lu", name) for name in limits), limits
+    assert unexpected == {}
