@@ -13,7 +13,7 @@ import tomli_w
 from timing import ROOT, Command, timed
 from uv import find_uv_bin
 
-from accelenv.base import lease
+from accelenv.base import lease, resources
 from accelenv.base.home import Home
 from accelenv.model.lock import Lock
 from accelenv.network.sources import Sources
@@ -47,10 +47,10 @@ class Setting(NamedTuple):
 
 
 def install_tools(lock: Lock, sources: Sources, scratch: Path) -> Path:
-    specs, platform = [PIXI, f"python={lock.conda.python_version}"], lock.variant.platform
+    specs, platform = [PIXI, f"python={lock.python_version}"], lock.platform
     with lease.hold(Home(scratch / "tools-home")) as held:
         conda = Conda(held, sources)
-        packages = conda.solve_specs(platform, ["conda-forge"], specs, known=lock.conda.packages)
+        packages = conda.solve(platform, ["conda-forge"], specs, known=lock.conda)
         conda.install_packages(packages, platform, scratch / "tools", lambda detail: None)
     return scratch / "tools/bin"
 
@@ -60,7 +60,7 @@ def accelenv(setting: Setting) -> Contender:
     kit, folder = setting.folders("accelenv")
     timed([sys.executable, "-m", "venv", "--without-pip", kit])
     timed([sys.executable, "-m", "pip", "--python", kit / "bin/python", "install", "--no-cache-dir", ROOT])
-    program, target = kit / "bin/accelenv", setting.lock.variant.target.name
+    program, target = kit / "bin/accelenv", setting.lock.target.name
     variables = {"ACCELENV_HOME": str(folder / "home")}
     return Contender("accelenv", folder, [], [program, "install", target], [program, "run", target, "--"], variables)
 
@@ -72,18 +72,16 @@ def pixi(setting: Setting) -> Contender:
     channel = setting.sources.conda.address("conda-forge")
     # pixi would download this map of conda's names to PyPI's.
     names = locking / "names.json"
-    names.write_text(json.dumps({each.name: next(iter(each.provides), None) for each in lock.conda.packages}))
+    names.write_text(json.dumps({each.name: next(iter(each.provides), None) for each in lock.conda}))
     manifest = {
         "workspace": {
             "name": "bench",
             "channels": [channel],
-            "platforms": [lock.variant.platform.name],
+            "platforms": [lock.platform.name],
             "conda-pypi-map": {channel: str(names)},
         },
-        "dependencies": {
-            each.name: {"version": f"=={each.version}", "build": each.build} for each in lock.conda.packages
-        },
-        "pypi-dependencies": {wheel.name: f"=={wheel.version}" for wheel in lock.pip.wheels},
+        "dependencies": {each.name: {"version": f"=={each.version}", "build": each.build} for each in lock.conda},
+        "pypi-dependencies": {wheel.name: f"=={wheel.version}" for wheel in lock.wheels},
         "pypi-options": {"index-url": main, "extra-index-urls": extras, "index-strategy": "unsafe-best-match"},
     }
     (locking / "pixi.toml").write_text(tomli_w.dumps(manifest))
@@ -93,7 +91,7 @@ def pixi(setting: Setting) -> Contender:
         return setting.sources.conda_network.variables(locking) | own
 
     timed([program, "lock"], variables(locking), locking)
-    _require_same_files(locking / "pixi.lock", {each.name: each.sha256 for each in lock.conda.packages})
+    _require_same_files(locking / "pixi.lock", {each.name: each.sha256 for each in lock.conda})
     inputs = [locking / "pixi.toml", locking / "pixi.lock"]
     return Contender("pixi", folder, inputs, [program, "install", "--locked"], [program, "run"], variables(folder))
 
@@ -104,12 +102,12 @@ def uv(setting: Setting) -> Contender:
     locking, folder = setting.folders("uv")
     main, *extras = (index.url for index in setting.sources.wheels.in_order())
     pins = [f"{name}=={version}" for name, version in lock.distributions.items() if name not in ONLY_FROM_CONDA]
-    platform = lock.variant.platform
+    platform = lock.platform
     manifest = {
         "project": {
             "name": "bench",
             "version": "0",
-            "requires-python": f"=={lock.conda.python_version}",
+            "requires-python": f"=={lock.python_version}",
             "dependencies": pins,
         },
         "tool": {
@@ -130,7 +128,7 @@ def uv(setting: Setting) -> Contender:
         return setting.sources.wheel_network.variables(locking) | own
 
     timed([program, "lock"], variables(locking), locking)
-    _require_same_files(locking / "uv.lock", {wheel.name: wheel.sha256 for wheel in lock.pip.wheels})
+    _require_same_files(locking / "uv.lock", {wheel.name: wheel.sha256 for wheel in lock.wheels})
     inputs, frameworks = [locking / "pyproject.toml", locking / "uv.lock"], FRAMEWORKS[1:]
     install = [program, "sync", "--locked"]
     return Contender("uv, without torch", folder, inputs, install, [program, "run"], variables(folder), frameworks)
@@ -139,7 +137,8 @@ def uv(setting: Setting) -> Contender:
 def micromamba(setting: Setting) -> Contender:
     """It has no lock for wheels, so it solves the target's environment.yml, and may take newer versions."""
     program = shutil.which("micromamba") or sys.exit("To compare with micromamba, put it on PATH.")
-    spec, folder = setting.lock.variant.spec_path, setting.scratch / "micromamba"
+    spec = resources.TARGETS / setting.lock.target.name / setting.lock.platform.name / "environment.yml"
+    folder = setting.scratch / "micromamba"
     variables = {
         "MAMBA_ROOT_PREFIX": str(folder / "root"),
         "CONDA_PKGS_DIRS": str(folder / "pkgs"),

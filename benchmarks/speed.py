@@ -14,7 +14,6 @@ from timing import Seconds, median, timed
 
 from accelenv.base.processes import usable_cores
 from accelenv.commands.choosing import lock_for_this_machine
-from accelenv.model import targets
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 
@@ -60,7 +59,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=contenders.PEERS, default=["pixi", "uv"], help="default: pixi uv")
     parser.add_argument("--no-suite", action="store_true", help="don't time `accelenv test cpu --native`")
     options = parser.parse_args()
-    workspace, lock = Workspace.of_this_process(), lock_for_this_machine(targets.find("cpu"))
+    workspace = Workspace.of_this_process()
+    lock = lock_for_this_machine(workspace, workspace.target("cpu"))
     sources = Sources.from_settings(workspace.environ)
     with workspace.home.scratch("bench") as scratch:
         setting = contenders.Setting(lock, sources, scratch, contenders.install_tools(lock, sources, scratch))
@@ -72,7 +72,7 @@ def main() -> None:
                 rounds[tool.name].append(result := one_round(tool))
                 times = ", ".join(f"{name} {each.wall:.3g} s" for name, each in result._asdict().items())
                 print(f"round {number}, {tool.name}: {times}", file=sys.stderr)
-        print(f"{lock.variant.platform.name}, {usable_cores()} cores")
+        print(f"{lock.platform.name}, {usable_cores()} cores")
         print_table(rounds, "wall")
         print_table(rounds, "cpu")
         if not options.no_suite:

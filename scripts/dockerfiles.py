@@ -2,14 +2,15 @@
 
 import sys
 
+from accelenv.base import resources
 from accelenv.hardware import accelerators
-from accelenv.model import targets
+from accelenv.project.target_folder import TargetFolder
 from accelenv.runtimes.images import dockerfile
 
 
 def main(check: bool) -> None:
     stale = []
-    for target in targets.all_targets().values():
+    for target in TargetFolder(resources.TARGETS).targets.values():
         parts, path = accelerators.of(target).image, dockerfile.path_in_clone(target.name)
         if parts is None:
             continue

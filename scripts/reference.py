@@ -111,8 +111,8 @@ def settings_page() -> Iterator[str]:
     yield "These keys go in `[tool.accelenv]`, in the `pyproject.toml` of a [project](../how-to/projects.md)."
     yield meanings("Key", project_settings.PROJECT_KEYS)
     yield "### For choosing files and versions"
-    yield "These keys need `format = 2`. `init` and `lock` have a flag for each."
-    yield meanings("Key", project_settings.FITTING_KEYS)
+    yield "`init` and `lock` have a flag for each."
+    yield meanings("Key", project_settings.OPTION_KEYS)
     yield "### For one target"
     yield "These keys go in `[tool.accelenv.target.NAME]`."
     yield meanings("Key", project_settings.TARGET_KEYS)

@@ -25,7 +25,7 @@ sh /build/tools.sh
 . "$steps/mirrors.sh"
 cp -r /context/src /context/envs /build/
 if [ -d /context/project ]; then cp -r /context/project/. /build/envs/; fi
-if grep -rqs '@ git+' "/build/envs/$target"; then apt_install git; fi
+if grep -rqs --include='*.lock' 'git+' /build/envs; then apt_install git; fi
 cp /context/images/left-out.txt /build/images/
 sh "$steps/environment.sh" "$target"
 dpkg-query --show --showformat '${Package}\n' | sort | comm -13 /build/packages - | xargs -r dpkg --purge >/dev/null

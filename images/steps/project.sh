@@ -4,7 +4,7 @@ set -eu
 # shellcheck source=images/steps/mirrors.sh
 . /usr/local/share/accelenv/mirrors.sh
 
-if grep -rqs '@ git+' "/project/$1"; then
+if grep -q '^git = ' /project/accelenv.lock; then
   apt_install git
   apt_clean
 fi

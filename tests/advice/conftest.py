@@ -63,7 +63,7 @@ def user_in(folder):
 def shared_python(pytestconfig):
     """Has conda-forge's CPU torch. Every test's virtual environment sees that, and its own packages come first."""
     owner = user_in(pytestconfig.cache.mkdir("advice"))  # kept, so that it is installed only once
-    if not (owner.folder / "accelenv-locks").exists():
+    if not (owner.folder / "accelenv.lock").exists():
         owner.writes("requirements.txt", "torch==2.6.0\nnumpy>=2\n")
         owner.runs("accelenv init --target cpu-torch --python 3.11")
     return owner.runs("accelenv --quiet install").splitlines()[-1] + "/bin/python"

@@ -33,7 +33,7 @@ pathlib.Path("my data/table.csv").write_text("\\r\\n".join(["a,b,class", *rows])
 def open_example(tmp_path):
     def copy(name):
         folder = shutil.copytree(
-            resources.DATA / "examples" / name, tmp_path / name, ignore=shutil.ignore_patterns("accelenv-locks", "*.pt")
+            resources.DATA / "examples" / name, tmp_path / name, ignore=shutil.ignore_patterns("accelenv.lock", "*.pt")
         )
         accelenv = Accelenv({**os.environ, "KERAS_HOME": tmp_path / "keras"})
         return partial(accelenv, cwd=folder), partial(accelenv.start, cwd=folder), folder

@@ -9,9 +9,9 @@ import pytest
 
 from accelenv.base.home import Home
 from accelenv.hardware.system import this_system
-from accelenv.model import targets
 from accelenv.project.workspace import Workspace
 from support.command import Accelenv
+from support.locks import SHIPPED
 from support.sabotage import Sabotage
 
 
@@ -44,7 +44,7 @@ def accelenv(home):
 @pytest.fixture(scope="session")
 def install(accelenv):
     def install(target):
-        if this_system().platform not in targets.find(target).platforms:
+        if this_system().platform not in SHIPPED.targets[target].platforms:
             pytest.skip(f"not run: {target} isn't for {this_system().platform}")
         return Path(accelenv("install", target).stdout.strip())
 

@@ -6,11 +6,10 @@ import pytest
 
 from accelenv.conformance.runner import run_suite
 from accelenv.environments.store import Environment
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
+from support.locks import shipped_lock
 
 INSPECTIONS = "equal_the_lock or recorded or overwrite or no_gpu_package"
 
@@ -107,10 +106,10 @@ def test_undone_faults_leave_it_green(cpu, run_checks):
 
 def test_cpu_builds_in_place_of_a_gpu_target_never_pass(cpu, home):
     """The silent fallback: TensorFlow, JAX and Keras all carry on without a word."""
-    lock = Lock.load(variants(targets.find("cuda"))[0])
+    lock = shipped_lock("cuda")
     select = ["-k", "sees_the_device or keras_training_state and jax"]
     workspace = Workspace({**os.environ, "ACCELENV_HOME": str(home.root)})
-    runtime = NativeRuntime(workspace, Request(lock.variant.target), Environment(cpu), lock)
+    runtime = NativeRuntime(workspace, Request(lock.target), Environment(cpu), lock)
     result = run_suite(runtime, static=False, pytest_arguments=select)
     assert len(result.checks) == 4
     for check in result.checks:

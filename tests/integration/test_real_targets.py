@@ -8,8 +8,8 @@ from accelenv.base import resources
 from accelenv.base.home import Home
 from accelenv.commands.choosing import lock_for_this_machine
 from accelenv.environments import preflight
-from accelenv.model import targets
 from support.command import Accelenv
+from support.locks import NO_PROJECT, SHIPPED
 
 SEEN_BY_KERAS = "import keras; print(keras.backend.backend())"
 
@@ -53,7 +53,9 @@ def test_room_that_is_checked_for_is_near_the_room_taken(cpu, tmp_path):
             inodes[status.st_ino] = status.st_blocks * 512
             if (name == "." or status.st_nlink == 1) and not name.endswith(".pyc"):  # the cache has another
                 inodes[status.st_ino, "cached"] = status.st_blocks * 512
-    needed = preflight.room_needed(lock_for_this_machine(targets.find("cpu")), Home(tmp_path), hard_links=True)
+    needed = preflight.room_needed(
+        lock_for_this_machine(NO_PROJECT, SHIPPED.targets["cpu"]), Home(tmp_path), hard_links=True
+    )
     assert 1 <= needed.bytes / sum(inodes.values()) < 1.4
     assert 1 <= needed.files / len(inodes) < 1.5
 

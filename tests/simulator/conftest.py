@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from accelenv.hardware.system import this_system
-from accelenv.model import targets
 from support.command import Accelenv
 from support.foreign import new_conda_environment
+from support.locks import SHIPPED
 
 HERE = Path(__file__).parent
 collect_ignore = ["libraries"]
@@ -29,7 +29,7 @@ def python_of(accelenv, tmp_path_factory):
         if target == "oldest":
             specs = "python=3.10", "pytorch=2.4=cpu_generic*", "pytest"
             return new_conda_environment(tmp_path_factory.mktemp("oldest") / "env", *specs) / "bin/python"
-        if this_system().platform not in targets.find(target).platforms:
+        if this_system().platform not in SHIPPED.targets[target].platforms:
             pytest.skip(f"not run: {target} isn't for {this_system().platform}")
         return Path(accelenv("install", target).stdout.strip(), "bin/python")
 

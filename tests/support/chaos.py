@@ -240,8 +240,8 @@ def words_of(action):
 
 
 def project_files(folder):
-    """The locks' bytes, and what pyproject.toml says: its layout depends on how it got there."""
-    locks = [path for path in folder.glob("accelenv-locks/**/[!.]*") if path.is_file()]
+    """The lock's bytes, and what pyproject.toml says: its layout depends on how it got there."""
+    locks = folder.glob("accelenv.lock")
     settings = parse_toml((folder / "pyproject.toml").read_text())
     settings["tool"]["accelenv"].setdefault("dependencies", [])
     return {"pyproject.toml": settings, **{str(path.relative_to(folder)): path.read_bytes() for path in locks}}

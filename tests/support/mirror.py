@@ -61,16 +61,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(int(fault))
         elif fault == "silence":
             resume.wait(60)
-        elif fault == "trickling headers":
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nX-Padding: ")
-            while not resume.wait(0.2):
-                self.wfile.write(b"x")
         elif fault in ("half", "drop"):
             content = self._respond()
             self.wfile.write(content[: len(content) // 2])
             resume.wait(60 if fault == "half" else 0)
-        else:
-            content, step = self._respond(), {"trickle": 1, "slow": 2048}[fault]
+        else:  # slow
+            content, step = self._respond(), 2048
             for start in range(0, len(content), step):
                 self.wfile.write(content[start : start + step])
                 time.sleep(0.2)

@@ -1,5 +1,6 @@
 """A project on the tiny site."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from functools import partial
 
 from accelenv.base.textfiles import read_toml
 from accelenv.hardware.system import this_system
+from support.locks import lock_file
 
 PLATFORM = this_system().platform
 
@@ -21,9 +23,13 @@ class Project:
         return self.accelenv("init", *(f"--target={name}" for name in targets or ["tiny"]))
 
     def init_as_released(self, *targets):
-        """In format 1, where the targets' frameworks are fixed."""
-        self.write("pyproject.toml", f"[tool.accelenv]\nformat = 1\ntargets = {json.dumps(targets or ['tiny'])}\n")
-        self.accelenv("lock")
+        """As the first release did: settings of format 1, and a folder of locks."""
+        settings = {"targets": list(targets or ["tiny"])}
+        self.write("pyproject.toml", "[tool.accelenv]", "format = 1", f"targets = {json.dumps(settings['targets'])}")
+        for folder in ("accelenv-locks", "accelenv-locks/_base"):
+            shutil.copytree(self.site.envs, self.folder / folder)
+        digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
+        self.write("accelenv-locks/project.toml", "format = 1", f'settings = "{digest}"')
 
     def write(self, name, *lines):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -44,8 +50,7 @@ class Project:
         return read_toml(self.folder / "pyproject.toml")["tool"]["accelenv"]
 
     def pins(self, target="tiny"):
-        lines = (self.folder / "accelenv-locks" / target / PLATFORM / "requirements.lock").read_text().splitlines()
-        return [line.removesuffix(" \\") for line in lines if line[0] not in "# "]
+        return [wheel.pin for wheel in lock_file(self.folder).lock(target, PLATFORM).wheels]
 
     def python(self, code, target="tiny", **options):
         return self.accelenv("run", target, "--", "python", "-c", code, **options).stdout.strip()

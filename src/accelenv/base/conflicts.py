@@ -11,12 +11,21 @@ from accelenv.base.errors import BadInput
 _MARKER = r"(?m)^(<{7,}|>{7,}|\|{7,})(?: |$)"
 
 
+class UnfinishedMerge(BadInput):
+    pass
+
+
+def first_marker(text: str) -> int | None:
+    """The number of its line."""
+    found = ("<<<<<<<" in text or ">>>>>>>" in text) and re.search(_MARKER, text)
+    return text.count("\n", 0, found.start()) + 1 if found else None
+
+
 def refuse_markers(text: str, path: Path) -> None:
-    if ("<<<<<<<" in text or ">>>>>>>" in text) and (found := re.search(_MARKER, text)):
-        line = text.count("\n", 0, found.start()) + 1
-        raise BadInput(
+    if line := first_marker(text):
+        raise UnfinishedMerge(
             f"{path}, line {line}, has the markers of an unfinished merge.",
-            "Keep the lines that you want and delete the markers. In a project, then run `accelenv lock --repair`.",
+            "Keep the lines that you want and delete the markers. In a project, then run `accelenv lock`.",
         )
 
 

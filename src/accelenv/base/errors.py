@@ -30,9 +30,9 @@ class BadInput(AccelenvError):
 class Unsolvable(BadInput):
     """The packages that were asked for contradict each other, or don't exist."""
 
-    def __init__(self, problem: str, remedy: str, from_conda: Sequence[str] = ()) -> None:
+    def __init__(self, problem: str, remedy: str, names: Sequence[str] = ()) -> None:
         super().__init__(problem, remedy)
-        self.from_conda = from_conda  # the distributions in the conflict that conda provides
+        self.names = names  # of the packages at fault, if the solver tells
 
 
 class MachineCannot(AccelenvError):

@@ -29,3 +29,4 @@ def require_format(found: object, supported: int, path: Path) -> None:
 
 
 REPORT_FORMAT = 1  # the format of the test suite's report, which is also stored in an image's verdict
+LOCK_FORMAT = 1  # of accelenv.lock

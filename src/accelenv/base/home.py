@@ -83,10 +83,6 @@ class Home(NamedTuple):
         return self.cache / "sources"
 
     @property
-    def readings(self) -> Path:
-        return self.cache / "readings"
-
-    @property
     def kernel_cache(self) -> Path:
         return self.cache / "kernels"
 

@@ -14,4 +14,5 @@ TARGETS = DATA / "envs"
 IMAGE_MARKER = "target"  # in an image; it holds the name of the image's one target
 JOB_MARKER = "frozen"  # in the copy that a job runs
 
+LOCAL_PACKAGES = "_local"  # beside the lock of an image's build: copies of the project's local packages
 IMAGE_PREFIX = Path("/opt/env")  # where an image has its environment

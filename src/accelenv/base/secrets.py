@@ -12,7 +12,9 @@ from typing import Any
 
 from accelenv.base import addresses
 from accelenv.base.addresses import HIDDEN, Address
+from accelenv.base.errors import BadInput
 
+WHERE_LOGINS_GO = "Take it out of the address. Use git's credential helper, an ssh key or a ~/.netrc file."
 # These are left uncompiled so that `accelenv run` starts quickly. It usually needs none of them.
 _SECRET_NAME = r"(?i)TOKEN(?!IZER|S\b)|SECRET|PASSWORD|PASSWD|_KEY(?!RING)|APIKEY|CREDENTIAL|_PAT$"
 _SECRET_WORD = r"(?:token|secret|password|passwd|(?:api|access|secret)[_-]?key|signature)"
@@ -135,3 +137,10 @@ def is_in_command(text: str, environ: Mapping[str, str]) -> bool:
 def _is_option(text: str, match: re.Match[str]) -> bool:
     word = text[max(0, match.start() - 40) : match.start() + 2].rpartition(" ")[2]
     return word.startswith("--")
+
+
+def refuse_in_locked_address(address: str) -> None:
+    if "://" in address and "${" in address:  # uv would expand it, and the lock would get the value
+        raise BadInput(f"{hidden(address)} depends on a variable, which a lock can't record.", WHERE_LOGINS_GO)
+    if is_in_address(address):
+        raise BadInput(f"{hidden(address)} holds a login, which would go into the lock.", WHERE_LOGINS_GO)

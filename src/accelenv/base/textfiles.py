@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from accelenv.base import readings, secrets
+from accelenv.base import secrets
 from accelenv.base.conflicts import refuse_markers
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import DEEPEST, LARGEST_FILE, LONGEST_NUMBER, MOST_VALUES, PastLimit
@@ -77,12 +77,12 @@ def read_merged_text(path: Path) -> str:
 
 
 def read_toml(path: Path, most_values: int = LARGEST_FILE) -> dict[str, Any]:
-    text = read_text(path)
-    document: dict[str, Any] | None = readings.recall(path, text)
-    if document is None:
-        document = _parsed_toml(text, path)
-        _require_within_limits(document, path, most_values)
-        readings.note(path, text, document)
+    return checked_toml(read_text(path), path, most_values)
+
+
+def checked_toml(text: str, path: Path, most_values: int = LARGEST_FILE) -> dict[str, Any]:
+    document = _parsed_toml(text, path)
+    _require_within_limits(document, path, most_values)
     return document
 
 

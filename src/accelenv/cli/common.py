@@ -31,8 +31,8 @@ registry_option = click.option(
 )
 
 
-def steering_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The flags that become a `SteeringFlags`."""
+def version_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The flags that become a `OptionFlags`."""
     repeated = partial(click.option, multiple=True)
     for option in reversed(
         [

@@ -39,7 +39,7 @@ def add_names(command: click.Command) -> None:
 def _names_for(command: click.Command, parameter: click.Parameter) -> Names | None:
     if parameter.name == "target" or "TARGET" in (parameter.metavar or ""):
         if command.name == "init":
-            return lambda workspace: workspace.shipped_targets
+            return lambda workspace: workspace.shipped.targets
         return lambda workspace: workspace.targets
     if (command.name, parameter.name) == ("remove", "names"):
         return _environments

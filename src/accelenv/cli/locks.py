@@ -9,7 +9,7 @@ import click
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import json_option, print_json, print_table, steering_options, target_argument
+from accelenv.cli.common import json_option, print_json, print_table, target_argument, version_options
 from accelenv.knowledge.platforms import PLATFORMS
 from accelenv.project.workspace import Workspace
 
@@ -55,11 +55,8 @@ def _with_parts_indented(described: list[dict[str, Any]]) -> Iterator[tuple[str,
     "--upgrade", is_flag=True, help="Take the newest versions of the packages named after it, or of all packages."
 )
 @click.option("-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Upgrade only this package.")
-@click.option(
-    "--repair", is_flag=True, help="Mend damaged or badly merged files in accelenv-locks/, keeping their versions."
-)
-@click.option("--edges", is_flag=True, help="Record which package needs which, in locks that an earlier release wrote.")
-@steering_options
+@click.option("--repair", is_flag=True, help="Write a damaged accelenv.lock again, keeping its versions.")
+@version_options
 @click.pass_obj
 def lock(
     workspace: Workspace,
@@ -67,21 +64,20 @@ def lock(
     names: tuple[str, ...],
     check: bool,
     repair: bool,
-    edges: bool,
     upgrade: bool,
     packages: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Bring the locks of these targets, or of all, up to date with their environment.yml or the project's files."""
     from accelenv.commands import lock as locking
-    from accelenv.commands.steering import SteeringFlags
+    from accelenv.commands.option_flags import OptionFlags
 
-    if check and (repair or edges or upgrade or packages or any(flags.values())):
+    if check and (repair or upgrade or packages or any(flags.values())):
         raise BadInput("--check changes nothing, so it can't repair, upgrade or steer.", "Give one or the other.")
     if check:
         lines = locking.check(workspace, names)
     else:
-        lines = locking.relock(workspace, names, upgrade, packages, SteeringFlags(**flags), repair, edges)
+        lines = locking.relock(workspace, names, upgrade, packages, OptionFlags(**flags), repair)
     click.echo("\n".join(lines))
 
 

@@ -8,7 +8,7 @@ import click
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import backend_option, device_option, steering_options, target_argument
+from accelenv.cli.common import backend_option, device_option, target_argument, version_options
 from accelenv.project.workspace import Workspace
 
 _packages = click.argument("packages", metavar="PACKAGE...", nargs=-1, required=True)
@@ -28,15 +28,15 @@ _only = click.option(
     multiple=True,
     help="A target to lock for. Can be repeated. By default, the best for this machine.",
 )
-@steering_options
+@version_options
 @click.pass_obj
 def init(workspace: Workspace, /, names: tuple[str, ...], **flags: Any) -> None:
     """Lock what this repository's dependency files ask for, for each target. Run it again to add a target."""
     from accelenv.commands import projects
-    from accelenv.commands.steering import SteeringFlags
+    from accelenv.commands.option_flags import OptionFlags
 
-    click.echo("\n".join(projects.init(workspace, names, SteeringFlags(**flags))))
-    messages.say("commit pyproject.toml and accelenv-locks/. Next: `accelenv run -- python SCRIPT`")
+    click.echo("\n".join(projects.init(workspace, names, OptionFlags(**flags))))
+    messages.say("commit pyproject.toml and accelenv.lock. Next: `accelenv run -- python SCRIPT`")
 
 
 @click.command()

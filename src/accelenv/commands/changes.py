@@ -1,4 +1,4 @@
-"""What `add` and `remove` tell of a relock: each change once, whichever targets and platforms have it."""
+"""What the user is told of a relock."""
 
 from __future__ import annotations
 
@@ -6,38 +6,57 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from accelenv.base import messages
-from accelenv.commands.asked import graph_of
 from accelenv.knowledge.names import is_core, is_gpu_runtime
-from accelenv.model import targets
 from accelenv.model.graph import Graph, Node
-from accelenv.model.lock import Lock, variants
-from accelenv.project.format_1 import if_locked
-from accelenv.project.projects import Project
-from accelenv.project.wheel_lock import Wheel
-
-Place = tuple[str, str]  # a target and a platform
+from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel
+from accelenv.project.lock_format import Place
+from accelenv.project.relocking import Relocked
 
 
-class AskedChange(NamedTuple):
+class RequestedChange(NamedTuple):
     names: Sequence[str]
     is_removal: bool
     is_dev: bool
     only: Sequence[str]  # the targets; all if it is empty
 
 
-def locks_of(project: Project) -> dict[Place, Lock]:
-    known = targets.all_targets(project.locks).values() if (project.locks / "targets.toml").exists() else ()
-    locks = filter(None, (if_locked(variant) for target in known for variant in variants(target)))
-    return {(lock.variant.target.name, lock.variant.platform.name): lock for lock in locks}
+def by_lock(relocked: Relocked) -> list[str]:
+    """For `init` and `lock`: each target and platform, with its changes."""
+    lines = []
+    for place, lock in relocked.after.items():
+        if place in relocked.before:
+            differences = _differences(relocked.before[place], lock)
+            is_same = not differences and relocked.before[place].digest == lock.digest
+            lines += [f"{lock}: {'unchanged' if is_same else 'locked'}", *differences]
+        else:
+            versions = ", ".join(f"{name} {version}" for name, version in lock.headline_versions.items())
+            lines.append(f"{lock}: locked {len(lock.conda) + len(lock.wheels)} packages, with {versions}")
+    return lines + [f"{target} ({platform}): unserved" for target, platform in relocked.unserved]
 
 
-def summary(before: Mapping[Place, Lock], after: Mapping[Place, Lock], request: AskedChange) -> list[str]:
+def _differences(old: Lock, new: Lock) -> list[str]:
+    before, after = (
+        {package.name: f"{package.version} {package.build}" for package in lock.conda}
+        | {w.name: f"{w.version} {w.sha256[:8]}" if w.git else w.version for w in lock.wheels}
+        for lock in (old, new)
+    )
+    return [
+        f"  {name}: {before.get(name, 'none')} -> {after.get(name, 'none')}"
+        for name in sorted(before | after)
+        if before.get(name) != after.get(name)
+    ]
+
+
+def summary(relocked: Relocked, request: RequestedChange) -> list[str]:
+    """For `add` and `remove`: each change once, whichever targets and platforms have it."""
+    before, after = relocked.before, relocked.after
     asked: dict[str, list[Place]] = {}
     others: dict[str, list[Place]] = {}
     counted: dict[str, set[str]] = {"added": set(), "removed": set()}
     for place, lock in after.items():
-        new = graph_of(lock)
-        old = graph_of(before[place]) if place in before else None
+        new = Graph(lock)
+        old = Graph(before[place]) if place in before else None
         earlier, later, named = _by_identity(old), _by_identity(new), set()
         for text in request.names if place[0] in request.only or not request.only else ():
             found = (graph.nodes[name] for graph in (new, old) if graph and (name := graph.find(text)))
@@ -72,7 +91,7 @@ def _by_identity(graph: Graph | None) -> dict[str, Node]:
     return {_identity(node): node for node in graph.nodes.values()} if graph else {}
 
 
-def _about_asked(key: str, was: Node | None, now: Node | None, graph: Graph, request: AskedChange) -> str:
+def _about_asked(key: str, was: Node | None, now: Node | None, graph: Graph, request: RequestedChange) -> str:
     name = key.removeprefix("conda::")
     if now is None:
         return _change(name, was, now) or f"= {name} isn't locked"

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
+from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.hardware import accelerators, fit, gpus
-from accelenv.hardware.system import System, this_system, variant_for
+from accelenv.hardware.system import System, require_platform, this_system
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
 from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -17,26 +16,22 @@ if TYPE_CHECKING:
 
 
 def lock_if_new(workspace: Workspace) -> None:
-    """Lock a project that has no locks at all, such as a new copy of an example. No question calls this."""
+    """Lock a project that has no lock at all, such as a new copy of an example. No question calls this."""
     project = workspace.project
-    if project and not project.locks.exists():
-        from accelenv.project import relocking, transaction
+    if project and not project.is_locked:
+        from accelenv.project import relocking, saving
+        from accelenv.project.editing import Pyproject
 
-        messages.say(f"{project.root} has no locks yet")
-        relocked = relocking.relock(project, workspace)
-        with transaction.alone(project.root):
-            transaction.commit(project, relocked.files)
+        messages.say(f"{project.root} has no lock yet")
+        file = Pyproject(project.root)
+        saving.save(file, relocking.relock_project(file.project, workspace).text)
 
 
 def require_current_locks(workspace: Workspace) -> None:
-    if project := workspace.project:
-        if not project.locks.exists():
-            raise CheckFailed(f"{project.root} has no locks yet.", "Run `accelenv lock`.")
-        project.require_current_locks()
-        if project.has_touched_files():
-            from accelenv.project import stamp
+    if workspace.project:
+        from accelenv.project import freshness
 
-            stamp.require_same_wishes(project, workspace.environ)
+        freshness.require_fresh(workspace.project, workspace.locks, workspace.environ)
 
 
 def choose_target(workspace: Workspace, name: str, device: str | None = None, *, for_image: bool = False) -> Target:
@@ -54,12 +49,15 @@ def choose_target(workspace: Workspace, name: str, device: str | None = None, *,
     system = this_system()
     if for_image and system.platform.startswith("osx"):  # a Mac's containers are Linux, with no GPU
         system = System("linux-aarch64" if system.platform == "osx-arm64" else "linux-64", "")
+    if not any(system.platform in target.platforms for target in known):
+        for target in known:
+            workspace.locks.require_served(target.name, system.platform)
     wanted = [target for target in known if target.device == device != "cpu"]
     if wanted and not any(system.platform in target.platforms for target in wanted):
         return wanted[0]  # so that the refusal names what the device needs
     target, obstacle = fit.best_target(wanted or known, system, gpus.collect(workspace.environ))
     if obstacle and device is None:
-        if obstacle.is_wrong_build and any(each.torch for each in known):
+        if obstacle.is_wrong_build and any(each.cuda and each.cuda.torch for each in known):
             raise MachineCannot(f"Not run: {obstacle.problem}.", f"{obstacle.advice} `--device cpu` runs without it.")
         messages.warn(f"Taking the {target.name} target, because {obstacle.problem}. {obstacle.advice}")
     return target
@@ -71,14 +69,13 @@ def first_cpu_target(workspace: Workspace) -> str:
     return "cpu" if "cpu" in on_cpu or not on_cpu else on_cpu[0]
 
 
-def variant_for_this_machine(target: Target) -> Variant:
-    variant = variant_for(target, this_system())
+def require_this_machine(workspace: Workspace, target: Target) -> None:
+    workspace.locks.require_served(target.name, this_system().platform)
+    require_platform(target, this_system().platform)
     if target.warning:
         messages.warn(target.warning)
-    return variant
 
 
-def lock_for_this_machine(target: Target) -> Lock:
-    from accelenv.model.lock import Lock
-
-    return Lock.load(variant_for_this_machine(target))
+def lock_for_this_machine(workspace: Workspace, target: Target) -> Lock:
+    require_this_machine(workspace, target)
+    return workspace.locks.lock(target.name, this_system().platform)

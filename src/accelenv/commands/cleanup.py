@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from accelenv.jobs import stores
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
 from accelenv.jobs.survey import DAYS_OF_HISTORY, is_old, survey
+from accelenv.project import projects
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images.dockerfile import has_image
@@ -91,8 +92,8 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
         _prune_environments(workspace, current, since, cleared)
         needed, ended = survey(home)
         if not current.unreadable:  # an image or a kit doesn't say whose it is
-            images = _unused(home.images.glob("*.sif"), {*needed, *_current_images(current, home)}, since)
-            kits = _unused(home.kits.glob("[0-9a-f]" * 12), {*needed, *_current_kits(current, workspace)}, since)
+            images = _unused(home.images.glob("*.sif"), {*needed, *_current_images(current, workspace)}, since)
+            kits = _unused(home.kits.glob("[0-9a-f]" * 12), {*needed, *_current_kits(current, home)}, since)
             cleared.delete(images + kits)
             cleared.names += (path.name for path in images)
             cleared.kits = len(kits)
@@ -136,15 +137,19 @@ def _unused(paths: Iterable[Path], needed: set[Path], since: float) -> list[Path
     return sorted(path for path in paths if path not in needed and path.lstat().st_mtime <= since)
 
 
-def _current_images(current: CurrentLocks, home: Home) -> list[Path]:
-    if not any(home.images.glob("*.sif")):  # naming an image takes a while
-        return []
-    return [sif.path_of(Recipe(lock), home) for lock in current.locks if has_image(lock.variant.target)]
+def _current_images(current: CurrentLocks, workspace: Workspace) -> Iterator[Path]:
+    if not any(workspace.home.images.glob("*.sif")):  # naming an image takes a while
+        return
+    for root, locks in current.files.items():
+        there = Workspace({**workspace.environ, projects.VARIABLE: "" if root else projects.NONE}, root)
+        for lock in locks.every():
+            if has_image(lock.target) and not lock.platform.is_mac:
+                yield sif.path_of(Recipe(lock.without_dev(), there.with_locks(locks)), workspace.home)
 
 
-def _current_kits(current: CurrentLocks, workspace: Workspace) -> list[Path]:
+def _current_kits(current: CurrentLocks, home: Home) -> list[Path]:
     """A script from `submit --dry-run` runs one of these, and has no record."""
-    return [Kit.of(workspace, folder).folder for folder in current.folders] if workspace.home.kits.exists() else []
+    return [Kit.of(locks, home).folder for locks in current.files.values()] if home.kits.exists() else []
 
 
 def _prune_cache(home: Home, current: CurrentLocks, since: float, cleared: Cleared) -> None:
@@ -163,8 +168,7 @@ def _empty_cache(home: Home, cleared: Cleared) -> None:
         home.conda_cache,
         home.wheel_cache,
         home.source_cache,
-        home.readings,
-        *(home.cache / name for name in ("repodata", "rattler", "kernels", "apptainer")),
+        *(home.cache / name for name in ("repodata", "rattler", "kernels", "apptainer", "readings")),
     ]
     if present := [folder for folder in folders if folder.exists()]:
         cleared.delete(present)

@@ -8,10 +8,10 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking import frameworks
-from accelenv.locking import requirements as wishes
-from accelenv.model.requirement import Declared
+from accelenv.model.requirement import Dependencies
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
+from accelenv.project.freshness import dependencies_of
 from accelenv.project.workspace import Workspace
 from accelenv.repository import dependencies as repository
 
@@ -21,10 +21,10 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
     found = repository.discover(file.root)
     if found.taken and "files" not in file.project.table:
         file.set("files", found.taken)
-    steering = project_settings.steering(file.project)
-    left = [name for name in (*found.taken, *found.left) if name not in steering.files]
-    if steering.files:
-        messages.say(f"reading {' and '.join(steering.files)}")
+    options = project_settings.options(file.project)
+    left = [name for name in (*found.taken, *found.left) if name not in options.files]
+    if options.files:
+        messages.say(f"reading {' and '.join(options.files)}")
     elif left:
         raise BadInput(
             f"It isn't clear which of these files to read: {messages.some_of(left, 12)}.",
@@ -35,18 +35,18 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
             "Found no dependency file to read here, so the project starts with the targets' own packages. "
             "`accelenv init --from FILE` names one, and `accelenv add` adds packages."
         )
-    declared = wishes.read(file.project, steering, workspace.environ)
-    if not (steering.extras or steering.frameworks) and (extra := _extra_with_the_framework(declared)):
+    declared = dependencies_of(file.project, workspace.environ)
+    if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):
         messages.report(f"taking the extra {extra}, because only there does the project name its framework")
         file.set("extras", [extra])
-        steering = project_settings.steering(file.project)
+        options = project_settings.options(file.project)
     for kind, flag, offered, chosen in (
         ("files", "--from FILE", left, [os.path.relpath(path, file.root) for path in declared.files]),
-        ("groups", "--group NAME", declared.groups, steering.groups),
+        ("groups", "--group NAME", declared.groups, options.groups),
     ):
         if others := [name for name in offered if name not in chosen]:
             messages.warn(f"{kind} that are not taken: {messages.some_of(others, 12)}. `{flag}` takes one")
-    if others := [name for name in declared.extras if name not in steering.extras]:
+    if others := [name for name in declared.extras if name not in options.extras]:
         described = messages.some_of((_with_its_packages(name, declared) for name in others), 12)
         messages.warn(f"extras that are not taken: {described}. `--extra NAME` takes one")
     if declared.has_extensions:
@@ -56,7 +56,7 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
         )
 
 
-def _extra_with_the_framework(declared: Declared) -> str | None:
+def _extra_with_the_framework(declared: Dependencies) -> str | None:
     """Some projects keep their torch in an extra of that name. One that offers several frameworks leaves the choice."""
     named_after_one = [name for name in declared.extras if name.removeprefix("py") in FRAMEWORK_OF]
     offered = {FRAMEWORK_OF.get(name) for names in declared.packages_of_extra.values() for name in names} - {None}
@@ -64,6 +64,6 @@ def _extra_with_the_framework(declared: Declared) -> str | None:
     return named_after_one[0] if is_clear else None
 
 
-def _with_its_packages(extra: str, declared: Declared) -> str:
+def _with_its_packages(extra: str, declared: Dependencies) -> str:
     packages = declared.packages_of_extra.get(extra)
     return f"{extra} ({messages.some_of(packages, 5)})" if packages else extra

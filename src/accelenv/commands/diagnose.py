@@ -30,7 +30,7 @@ def examine(workspace: Workspace, python: str | None, target: str | None, deep_t
     runtime: PythonRuntime
     if target or (workspace.image_target and not python):
         chosen = choose_target(workspace, target or "auto")
-        runtime = NativeRuntime.of(lock_for_this_machine(chosen), workspace, plan.Request(chosen, gpus=gpus))
+        runtime = NativeRuntime.of(lock_for_this_machine(workspace, chosen), workspace, plan.Request(chosen, gpus=gpus))
         if command := runtime.missing():
             raise MachineCannot(f"The {chosen.name} target isn't installed.", f"Run `{command}`.")
     else:
@@ -54,7 +54,7 @@ def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for
         saving.save(anonymous, save)
         messages.say(f"saved the facts in {save}")
     diagnosis = diagnose(
-        anonymous if for_strangers else privacy.without_secrets(facts), workspace.shipped_targets.values()
+        anonymous if for_strangers else privacy.without_secrets(facts), workspace.shipped.targets.values()
     )
     if diagnosis.target and not isinstance(source, Path) and _project_lacks(diagnosis.target, workspace):
         advice = f" First add it to this project, with `accelenv init --target {diagnosis.target}`."

@@ -10,29 +10,27 @@ from accelenv.hardware.system import this_system
 from accelenv.knowledge import framework_gaps
 from accelenv.knowledge.framework_gaps import Gap
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.plan import Request
 
 
-def of_this_machine(target: Target, gpus: Gpus) -> list[Gap]:
+def of_this_machine(workspace: Workspace, target: Target, gpus: Gpus) -> list[Gap]:
     platform = this_system().platform
     if not (target.cuda and gpus.nvidia and platform in target.platforms):
         return []
     if not any(map(framework_gaps.is_in_any, accelerators.of(target).capabilities(gpus))):
         return []  # most GPUs are in none, and `run` then has no need to parse the lock
-    from accelenv.model.lock import Lock
-
-    return fit.gaps_here(Lock.load(Variant(target, target.platform(platform))), gpus)
+    return fit.gaps_here(workspace.locks.lock(target.name, platform), gpus)
 
 
-def warn(target: Target, gpus: Gpus) -> None:
-    for gap in of_this_machine(target, gpus):
+def warn(workspace: Workspace, target: Target, gpus: Gpus) -> None:
+    for gap in of_this_machine(workspace, target, gpus):
         _warn(gap)
 
 
-def refuse_or_warn(request: Request) -> None:
+def refuse_or_warn(workspace: Workspace, request: Request) -> None:
     """Refuse if the program must use that framework, and would crash or miss the device that was asked for."""
-    for gap in of_this_machine(request.target, request.gpus):
+    for gap in of_this_machine(workspace, request.target, request.gpus):
         is_needed = request.backend == gap.framework or request.target.on_device == [gap.framework]
         if is_needed and (gap.crashes or request.device):
             raise MachineCannot(f"Not run: {gap.problem}.", f"{gap.remedy} `--device cpu` runs without the GPU.")

@@ -44,7 +44,7 @@ def build_for_apptainer(
     workspace: Workspace, target: str, options: building.BuildOptions, source: str | None, registry: str | None
 ) -> Path:
     lock_if_new(workspace)
-    recipe = Recipe.of(choose_target(workspace, target, for_image=True), this_system().platform)
+    recipe = Recipe.of(workspace, choose_target(workspace, target, for_image=True), this_system().platform)
     return sif.obtain(sif.WantedSif.of(recipe, workspace, source, registry), workspace, options)
 
 
@@ -80,4 +80,4 @@ def _engine_and_recipe(
     if target.warning:
         messages.warn(target.warning)
     engine = engines.find(engine_name, workspace.environ)
-    return engine, Recipe.of(target, platform or engine.platform, with_dev)
+    return engine, Recipe.of(workspace, target, platform or engine.platform, with_dev)

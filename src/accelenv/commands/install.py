@@ -18,11 +18,11 @@ def install(workspace: Workspace, name: str, repair: bool) -> Path:
     lock_if_new(workspace)
     target = choose_target(workspace, name)
     if target.cuda:
-        gaps.warn(target, gpus.collect(workspace.environ))
-    runtime = NativeRuntime.of(lock_for_this_machine(target), workspace)
+        gaps.warn(workspace, target, gpus.collect(workspace.environ))
+    runtime = NativeRuntime.of(lock_for_this_machine(workspace, target), workspace)
     runtime.prepare("contents" if repair else "sizes", for_editors=True)
     # A script from `submit --dry-run` runs this copy of accelenv, and a dry run may not write it.
     with contextlib.suppress(OSError):  # a read-only home is still good for everything else
-        Kit.of(workspace).write(workspace.home)
+        Kit.of(workspace.locks, workspace.home).write(workspace.home)
     messages.say(f"{target.name} is ready: `accelenv run {target.name} -- python` starts its Python")
     return runtime.environment.prefix

@@ -14,7 +14,6 @@ from accelenv.commands import install
 from accelenv.environments import packed
 from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
 from accelenv.packing import project_files
 from accelenv.packing.archive import Manifest, Pack
 from accelenv.project import projects
@@ -57,10 +56,10 @@ def _same_lock(workspace: Workspace, manifest: Manifest, path: Path) -> Lock:
     """With any other lock, `run` would look for another environment, and try to download it."""
     target, lock = workspace.targets.get(manifest.target), None
     if target and manifest.platform in target.platforms:
-        lock = Lock.load(Variant(target, target.platform(manifest.platform)))
+        lock = workspace.locks.lock(target.name, manifest.platform)
     if not lock or lock.digest != manifest.lock:
         raise BadInput(
-            f"{path} holds another lock of {manifest.target} than {workspace.locks_folder} does.",
+            f"{path} holds another lock of {manifest.target} than {workspace.locks.path} does.",
             f"`sh {path}`, with ACCELENV_ENVS unset, installs it with the accelenv that made it.",
         )
     return lock

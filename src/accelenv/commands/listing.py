@@ -9,8 +9,7 @@ from accelenv.commands.targets import nearest_lock
 from accelenv.environments import unlocked
 from accelenv.environments.store import Environment
 from accelenv.knowledge.names import canonical_name
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.project.workspace import Workspace
 
 FORMAT = 1
@@ -19,25 +18,23 @@ FORMAT = 1
 def packages_of(workspace: Workspace, name: str, platform: str | None) -> dict[str, Any]:
     """Python's packages go by their names on PyPI, also where conda brings them."""
     target = choose_target(workspace, name)
-    lock = nearest_lock(target, platform)
-    rows = [_of_wheel(wheel) | {"dev": wheel.name in lock.pip.dev} for wheel in lock.pip.wheels]
-    for package in lock.conda.packages:
-        is_dev = package.name in lock.pip.dev_conda
+    lock = nearest_lock(workspace, target, platform)
+    rows = [_of_wheel(wheel) | {"dev": wheel.name in lock.dev} for wheel in lock.wheels]
+    for package in lock.conda:
+        is_dev = package.name in lock.dev_conda
         rows += [row | {"dev": is_dev} for row in _of_conda(package, taken=set(lock.distributions))]
     by_hand = unlocked.find(lock, Environment.of(lock, workspace))
     return {
         "format": FORMAT,
         "target": target.name,
-        "platform": lock.variant.platform.name,
-        "packages": [
-            row | {"direct": row["name"] in target.direct} for row in sorted(rows, key=lambda row: row["name"])
-        ],
+        "platform": lock.platform.name,
+        "packages": [row | {"direct": row["name"] in lock.direct} for row in sorted(rows, key=lambda row: row["name"])],
         "unlocked": [
             {"name": each.name, "version": each.version, "locked_version": each.locked_version} for each in by_hand
         ],
         "add_command": unlocked.add_command(by_hand) or None,
-        "skipped": list(target.skipped),
-        "unserved": dict(target.unserved),
+        "skipped": list(lock.skipped),
+        "unserved": dict(workspace.locks.unserved(target.name)),
     }
 
 

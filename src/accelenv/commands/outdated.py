@@ -9,41 +9,36 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 from rattler import MatchSpec, VersionSpec
 from rattler import Version as CondaVersion
 
 from accelenv.base import lease, messages, progress
-from accelenv.base.errors import SourceUnavailable
+from accelenv.base.errors import AccelenvError, SourceUnavailable
 from accelenv.base.home import Home
 from accelenv.commands import asked
 from accelenv.commands.choosing import choose_target
 from accelenv.commands.targets import nearest_lock
 from accelenv.commands.tree import lack_of_edges
-from accelenv.knowledge.names import canonical_name, is_core
 from accelenv.knowledge.packages import FRAMEWORK_OF
-from accelenv.locking import requirements as wishes
 from accelenv.locking.newest import Newest, Newests
-from accelenv.model.graph import Node, conda_name
+from accelenv.model.graph import Graph, Node
 from accelenv.model.lock import Lock
-from accelenv.model.requirement import Entry
-from accelenv.network.sources import Sources
-from accelenv.project import freshness
+from accelenv.model.packages import Wheel, conda_name
+from accelenv.model.requirement import Requirement
 from accelenv.project import settings as project_settings
-from accelenv.project.format_1 import base_of, if_locked
-from accelenv.project.wheel_lock import Wheel
 from accelenv.project.workspace import Workspace
 
 FORMAT = 1
 
 
 def outdated(workspace: Workspace, target: str, platform: str | None) -> dict[str, Any]:
-    lock = nearest_lock(choose_target(workspace, target), platform)
-    freshness.require_fresh(lock)
-    if not lock.pip.has_edges:
-        messages.warn(f"{lack_of_edges(lock)} So their limits aren't shown: `accelenv lock --edges` mends that.")
+    lock = nearest_lock(workspace, choose_target(workspace, target), platform)
+    workspace.locks.require_fresh(lock)
+    if not lock.has_edges:
+        messages.warn(f"Other packages' limits aren't shown. {lack_of_edges(lock, workspace)}")
     return of_lock(lock, workspace)
 
 
@@ -53,21 +48,19 @@ def of_lock(lock: Lock, workspace: Workspace, only: Collection[str] = ()) -> dic
     with (
         tempfile.TemporaryDirectory(prefix="accelenv-") as folder,
         lease.hold(Home(Path(folder))) as held,
-        progress.step(f"asking for the newest releases for {lock.variant}"),
+        progress.step(f"asking for the newest releases for {lock}"),
     ):
-        survey = _Survey(
-            lock, workspace, Newests(lock, held, Sources.from_settings(workspace.environ, workspace.project))
-        )
+        survey = _Survey(lock, workspace, Newests(lock, held, workspace.sources))
         return survey.document(only)
 
 
 class _Survey:
     def __init__(self, lock: Lock, workspace: Workspace, newests: Newests) -> None:
         self._lock, self._project, self._newests = lock, workspace.project, newests
-        self._graph = asked.graph_of(lock)
+        self._graph = Graph(lock)
         self._asked = asked.lines_for(lock, self._graph, workspace)
-        self._base = if_locked(base_of(lock.variant)) if workspace.project else None
-        self._requirements: dict[str, list[Requirement] | None] = {}
+        self._tested = _tested_versions(lock, workspace)
+        self._requirements: dict[str, list[Pep508] | None] = {}
 
     def document(self, only: Collection[str]) -> dict[str, Any]:
         nodes = [node for name, node in sorted(self._graph.nodes.items()) if name in only or not only]
@@ -88,15 +81,15 @@ class _Survey:
         self._read_requirements({each for name in behind for each in self._graph.required_by[name]})
         return {
             "format": FORMAT,
-            "target": self._lock.variant.target.name,
-            "platform": self._lock.variant.platform.name,
+            "target": self._lock.target.name,
+            "platform": self._lock.platform.name,
             "packages": [self._row(self._graph.nodes[name], newest) for name, newest in behind.items()],
             "unchecked": unchecked,
             "limits_unread": sorted(name for name, found in self._requirements.items() if found is None),
         }
 
     def _read_requirements(self, names: set[str]) -> None:
-        wheels = [wheel for wheel in self._lock.pip.wheels if wheel.name in names]
+        wheels = [wheel for wheel in self._lock.wheels if wheel.name in names]
         with ThreadPoolExecutor(8) as pool:
             found = pool.map(self._newests.requirements, wheels)
             self._requirements = {wheel.name: lines for wheel, lines in zip(wheels, found, strict=True)}
@@ -119,12 +112,12 @@ class _Survey:
             elif entry.kind == "python":
                 is_limit = _excludes(SpecifierSet(entry.text), newest)
             else:
-                is_limit = entry.kind not in wishes.ADDRESSED and _excludes(Requirement(entry.text).specifier, newest)
+                is_limit = not entry.has_address and _excludes(Pep508(entry.text).specifier, newest)
             if is_limit:
                 yield f"{entry.place} asks for {'python' if entry.kind == 'python' else ''}{entry.text}"
 
     def _dependents(self, node: Node, newest: str) -> Iterator[str]:
-        for package in self._lock.conda.packages:
+        for package in self._lock.conda:
             for spec in (*package.depends, *package.constrains):
                 is_about_it = not isinstance(node.package, Wheel) and conda_name(spec) == node.package.name
                 if is_about_it and _conda_excludes(spec, newest):
@@ -143,28 +136,29 @@ class _Survey:
                 if _excludes(line.specifier, newest):
                     yield f"{name} needs {line.name}{line.specifier}"
 
-    def _applies(self, line: Requirement, extra: str) -> bool:
-        platform, python = self._lock.variant.platform, self._lock.conda.python_version
-        return bool(wishes.applying([Entry("pip", str(line), "")], platform, python, extra))
+    def _applies(self, line: Pep508, extra: str) -> bool:
+        platform, python = self._lock.platform, self._lock.python_version
+        return Requirement("pip", str(line), "").applies(platform, python, extra)
 
     def _policy(self, node: Node) -> Iterator[str]:
         """What accelenv's own rules hold in a project."""
         if not self._project:
             return
-        if not self._project.is_fitted:
-            if self._base and self._base.names & {node.name, canonical_name(node.package.name)}:
-                way = "set `format = 2`" if is_core(node.name) else "`accelenv add` a newer one"
-                yield f"in format 1 the target's version stays: {way}"
-            return
-        steering = project_settings.steering(self._project)
-        if steering.as_of and isinstance(node.package, Wheel):
-            yield f"`as-of` takes no release after {steering.as_of}"
-        tested = self._base.distributions.get(node.name, "") if self._base else ""
-        if node.name in FRAMEWORK_OF and not steering.latest and tested == node.version:
+        options = project_settings.options(self._project)
+        if options.as_of and isinstance(node.package, Wheel):
+            yield f"`as-of` takes no release after {options.as_of}"
+        if node.name in FRAMEWORK_OF and not options.latest and self._tested.get(node.name) == node.version:
             yield "it is the target's tested version: `accelenv lock --latest` goes past it"
 
 
-def _extras_of(line: Requirement) -> list[str]:
+def _tested_versions(lock: Lock, workspace: Workspace) -> dict[str, str]:
+    try:
+        return workspace.shipped.for_machine(lock.target.based_on or lock.target.name, lock.platform.name).distributions
+    except AccelenvError:  # this accelenv no longer has the target
+        return {}
+
+
+def _extras_of(line: Pep508) -> list[str]:
     return re.findall(r'extra == "([^"]+)"', str(line.marker))
 
 

@@ -9,11 +9,9 @@ from pathlib import Path
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
+from accelenv.commands.targets import nearest_lock
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
-from accelenv.network.sources import Sources
 from accelenv.packing import archive, packages, project_files, tool
-from accelenv.project import freshness
 from accelenv.project.settings import warn_of_apt_packages
 from accelenv.project.workspace import Workspace
 
@@ -21,17 +19,18 @@ from accelenv.project.workspace import Workspace
 def pack(workspace: Workspace, name: str, platform: str | None, output: Path | None, included: Sequence[Path]) -> Path:
     lock_if_new(workspace)
     lock, project = _choose_lock(workspace, name, platform), workspace.project
-    spec, (target, chosen) = freshness.require_fresh(lock), lock.variant
+    target, chosen = lock.target, lock.platform
+    workspace.locks.require_fresh(lock)
     if included and not project:
         raise BadInput("--include needs a project, and there is none here.", "Run `accelenv init` first.")
     output = (output or Path(f"{f'{project.name}-' if project else ''}{target.name}-{chosen.name}.pack")).absolute()
     _require_place_for(output, lock)
     warn_of_apt_packages(project, target.name)
     contents = project_files.gather(project, included) if project else {}
-    sources = Sources.from_settings(workspace.environ, project)
+    sources = workspace.sources
     contents |= packages.other_wheels(lock, workspace, sources)
     with lease.hold(workspace.home) as held:
-        contents |= packages.downloaded(lock, spec, held, sources)
+        contents |= packages.downloaded(lock, held, sources)
         with progress.step("gathering accelenv and a Python for it"):
             own_files = tool.files(lock, workspace, held, sources)
         _require_room(output, archive.size_of(contents) + archive.size_of(own_files) // 2)
@@ -39,7 +38,7 @@ def pack(workspace: Workspace, name: str, platform: str | None, output: Path | N
             manifest = archive.Manifest(target.name, chosen.name, lock.digest, project.name if project else "", {})
             archive.write(output, manifest, own_files, contents)
     size = messages.size(output.stat().st_size)
-    messages.say(f"packed {lock.variant} in {size}: `sh {output.name}` installs it with no network")
+    messages.say(f"packed {lock} in {size}: `sh {output.name}` installs it with no network")
     if project and not included:
         messages.warn("it has the project's settings and locks, but not its code: copy that too, or give --include")
     return output
@@ -47,12 +46,7 @@ def pack(workspace: Workspace, name: str, platform: str | None, output: Path | N
 
 def _choose_lock(workspace: Workspace, name: str, platform: str | None) -> Lock:
     target = choose_target(workspace, name)
-    if not platform:
-        return lock_for_this_machine(target)
-    target.require_served(platform)
-    if platform not in target.platforms:
-        raise BadInput(f"{target.name} has no lock for {platform}.", f"It has {', '.join(target.platforms)}.")
-    return Lock.load(Variant(target, target.platform(platform)))
+    return nearest_lock(workspace, target, platform) if platform else lock_for_this_machine(workspace, target)
 
 
 def _require_place_for(output: Path, lock: Lock) -> None:
@@ -60,7 +54,7 @@ def _require_place_for(output: Path, lock: Lock) -> None:
         raise BadInput(f"Can't write a pack to {output}.", "Give --output a file's name, in a folder that exists.")
     if output.exists() and not archive.is_pack(output):
         raise BadInput(f"{output} exists, and is not a pack.", "Give --output another name.")
-    _require_room(output, sum(each.size for each in lock.conda.packages) + sum(each.size for each in lock.pip.wheels))
+    _require_room(output, sum(each.size for each in lock.conda) + sum(each.size for each in lock.wheels))
 
 
 def _require_room(output: Path, needed: int) -> None:

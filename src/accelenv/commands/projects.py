@@ -5,68 +5,58 @@ from __future__ import annotations
 import datetime
 import os
 import re
-import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Pep508
 
-from accelenv.base import lease, processes, secrets
-from accelenv.base.errors import AccelenvError, BadInput, CheckFailed
-from accelenv.base.textfiles import write_files
+from accelenv.base import lease, secrets
+from accelenv.base.errors import BadInput
 from accelenv.commands import changes, requirement_files
 from accelenv.commands.dependency_files import choose_files
-from accelenv.commands.steering import SteeringFlags
+from accelenv.commands.option_flags import OptionFlags
 from accelenv.environments import unlocked
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.names import package_name
 from accelenv.locking.addressed import AddressedPackages
-from accelenv.model import definition as specs
+from accelenv.locking.request import Upgrade
+from accelenv.model import definition as checks
 from accelenv.model import targets
-from accelenv.model.graph import conda_name
-from accelenv.model.requirement import Entry, Kind
-from accelenv.network.downloads import Downloads
-from accelenv.network.sources import Sources
-from accelenv.project import projects, relocking, system_packages, transaction
+from accelenv.model.packages import GIT_COMMIT, conda_name
+from accelenv.model.requirement import Kind, Requirement
+from accelenv.project import projects, relocking, saving
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
-from accelenv.project.update import Upgrade
+from accelenv.project.relocking import Relocked
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import devcontainer
+from accelenv.tools import git
 from accelenv.tools.uv import Uv
 
 
-def init(workspace: Workspace, names: Sequence[str], flags: SteeringFlags) -> list[str]:
+def init(workspace: Workspace, names: Sequence[str], flags: OptionFlags) -> list[str]:
     """In a project that exists, it adds targets and changes what the flags say."""
     root = Path.cwd()
     if "auto" in names or not (names or projects.at(root)):
-        best = fit.best_target(workspace.shipped_targets.values(), this_system(), gpus.collect(workspace.environ))[0]
+        best = fit.best_target(workspace.shipped.targets.values(), this_system(), gpus.collect(workspace.environ))[0]
         names = [best.name if name == "auto" else name for name in names or ["auto"]]
     file = Pyproject(root)
     if file.is_new:
-        if (root / projects.LOCKS).exists():
-            raise BadInput(f"{root / projects.LOCKS} is in the way.", "Move it, and run `accelenv init` again.")
         for name in names:
-            targets.pick(name, workspace.shipped_targets)
+            targets.pick(name, workspace.shipped.targets)
     else:
-        project_settings.choices(file.project)
+        project_settings.targets(file.project)
     file.add("targets", dict.fromkeys(names))
     earliest = flags.write_to(file)
     is_import = file.is_new or bool(flags.files)
     if is_import:
         choose_files(file, workspace)
-    last_commit = _last_commit(root) if is_import else earliest
-    return apply(workspace, file, command="accelenv init", last_commit=last_commit, with_devcontainers=True)
-
-
-def _last_commit(root: Path) -> datetime.date | None:
-    if not shutil.which("git"):
-        return None
-    logged = processes.capture(["git", "-C", root, "log", "-1", "--no-show-signature", "--format=%ct", "--", "."])
-    seconds = logged.stdout.strip()
-    return datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date() if seconds.isdecimal() else None
+    last_commit = git.last_commit_date(root) if is_import else earliest
+    relocked = apply(workspace, file, command="accelenv init", last_commit=last_commit, with_devcontainers=True)
+    return changes.by_lock(relocked)
 
 
 def add(
@@ -85,13 +75,13 @@ def add(
     if files:
         listed = requirement_files.read(files, file.root, workspace.environ)
         lines = listed.wheels + [_of_addressed(workspace, file.root, entry) for entry in listed.addressed]
-        wanted["dependencies"] += [_valid(file, line, False) for line in lines]
-        wanted["conda"] += [_valid(file, line, True) for line in listed.conda]
+        wanted["dependencies"] += [_valid(line, False) for line in lines]
+        wanted["conda"] += [_valid(line, True) for line in listed.conda]
     for target in only or [""]:
         for kind, entries in wanted.items():
             file.add(_key(kind, dev), entries, target)
     names = [*map(package_name, wanted["dependencies"]), *(f"conda::{conda_name(each)}" for each in wanted["conda"])]
-    return _apply_and_sum_up(workspace, file, changes.AskedChange(list(dict.fromkeys(names)), False, dev, only))
+    return _apply_and_sum_up(workspace, file, changes.RequestedChange(list(dict.fromkeys(names)), False, dev, only))
 
 
 def remove(
@@ -109,25 +99,21 @@ def remove(
                 if file.remove(name, ["apt"], target):
                     raise BadInput(f"{name} is one of the project's apt packages.", "Add `--apt` to remove it.")
                 raise BadInput(f"{name} wasn't added {where}.", remedy)
-    return _apply_and_sum_up(workspace, file, changes.AskedChange([*map(package_name, packages)], True, dev, only))
+    return _apply_and_sum_up(workspace, file, changes.RequestedChange([*map(package_name, packages)], True, dev, only))
 
 
 def _key(kind: str, dev: bool) -> str:
     return f"dev-{kind}" if dev else kind
 
 
-def _apply_and_sum_up(workspace: Workspace, file: Pyproject, request: changes.AskedChange) -> list[str]:
-    try:
-        before = changes.locks_of(file.project)
-    except AccelenvError:
-        return apply(workspace, file)  # which makes up for missing locks, or says how to mend them
-    apply(workspace, file)
-    return changes.summary(before, changes.locks_of(file.project), request)
+def _apply_and_sum_up(workspace: Workspace, file: Pyproject, request: changes.RequestedChange) -> list[str]:
+    relocked = apply(workspace, file)
+    return changes.summary(relocked, request) if relocked.before else changes.by_lock(relocked)
 
 
-def _of_addressed(workspace: Workspace, root: Path, entry: Entry) -> str:
+def _of_addressed(workspace: Workspace, root: Path, entry: Requirement) -> str:
     address = str(root / entry.text) if entry.kind == "path" else entry.text
-    requirement = Requirement(_with_name_and_exact_address(workspace, root, address))
+    requirement = Pep508(_with_name_and_exact_address(workspace, root, address))
     requirement.extras, requirement.marker = set(entry.extras), Marker(entry.marker) if entry.marker else None
     return str(requirement)
 
@@ -135,12 +121,12 @@ def _of_addressed(workspace: Workspace, root: Path, entry: Entry) -> str:
 def add_apt(workspace: Workspace, packages: Sequence[str], only: Sequence[str]) -> list[str]:
     file = _open(workspace, only)
     try:
-        names = list(dict.fromkeys(system_packages.checked(each.strip()) for each in packages))
-    except specs.BadEntry as bad:
+        names = list(dict.fromkeys(checks.apt_package(each.strip()) for each in packages))
+    except checks.BadEntry as bad:
         raise BadInput(f"{secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
     for target in only or [""]:
         file.add("apt", names, target)
-    _write_without_locking(file)
+    saving.save(file, None)
     return [f"apt: {', '.join(names)} will be in the project's image. Native environments get no apt packages."]
 
 
@@ -151,26 +137,15 @@ def remove_apt(workspace: Workspace, packages: Sequence[str], only: Sequence[str
             if not file.remove(name, ["apt"], target):
                 where = f"for {target} alone" if target else "to this project"
                 raise BadInput(f"The apt package {name!r} wasn't added {where}.", f"See `apt` in {file.path}.")
-    _write_without_locking(file)
+    saving.save(file, None)
     return [f"apt: {', '.join(names)} removed"]
-
-
-def _write_without_locking(file: Pyproject) -> None:
-    with transaction.alone(file.root):
-        _require_unchanged(file)
-        write_files({file.path.resolve(): file.content()})
-
-
-def _require_unchanged(file: Pyproject) -> None:
-    if file.has_changed_on_disk():
-        raise CheckFailed(f"{file.path} changed meanwhile, so nothing was written.", "Run the command again.")
 
 
 def _open(workspace: Workspace, only: Sequence[str]) -> Pyproject:
     project = workspace.enclosing_project
     if project is None:
         raise BadInput("This folder is in no project.", "Run `accelenv init` in the project's top folder.")
-    names = [choice.name for choice in project_settings.choices(project)]
+    names = [choice.name for choice in project_settings.targets(project)]
     if unknown := set(only) - set(names):
         remedy = f"It has {', '.join(names)}. `accelenv init --target {min(unknown)}` adds one."
         raise BadInput(f"The project has no target {min(unknown)!r}.", remedy)
@@ -178,16 +153,15 @@ def _open(workspace: Workspace, only: Sequence[str]) -> Pyproject:
 
 
 def _checked(workspace: Workspace, file: Pyproject, text: str, is_conda: bool) -> str:
-    is_fitted = file.project.is_fitted
-    if not is_conda and ("git+" in text or (is_fitted and re.search(r"://|^[./]|\.(whl|zip|tar\.gz)$", text))):
+    if not is_conda and re.search(r"git\+|://|^[./]|\.(whl|zip|tar\.gz)$", text):
         text = _with_name_and_exact_address(workspace, file.root, text)
-    return _valid(file, text, is_conda)
+    return _valid(text, is_conda)
 
 
-def _valid(file: Pyproject, text: str, is_conda: bool) -> str:
+def _valid(text: str, is_conda: bool) -> str:
     try:
-        specs.match_spec(text) if is_conda else specs.requirement(text, any_address=file.project.is_fitted)
-    except specs.BadEntry as bad:
+        checks.match_spec(text) if is_conda else checks.requirement(text, any_address=True)
+    except checks.BadEntry as bad:
         raise BadInput(f"{secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
     return text
 
@@ -195,46 +169,45 @@ def _valid(file: Pyproject, text: str, is_conda: bool) -> str:
 def _with_name_and_exact_address(workspace: Workspace, root: Path, text: str) -> str:
     """A branch or a tag becomes the commit that it names today, and a path one from the project's top."""
     try:
-        requirement = Requirement(text) if "@" in text.partition("://")[0] else None
+        requirement = Pep508(text) if "@" in text.partition("://")[0] else None
     except InvalidRequirement:
         requirement = None
     address = (requirement and requirement.url) or text
-    if requirement and specs.GIT_COMMIT.fullmatch(address):
+    if requirement and GIT_COMMIT.fullmatch(address):
         return text
     kind: Kind = "git" if address.startswith("git+") else "url" if re.match("https?://", address) else "path"
     if kind == "path":
         address = os.path.relpath(re.sub("^file:(//)?", "", address), root)
     with lease.hold(workspace.home) as held:
-        sources = Sources.from_settings(workspace.environ, workspace.project)
-        wheel = (
-            AddressedPackages(root, Downloads(held, sources), Uv(held, sources), {}).get(Entry(kind, address, "")).wheel
-        )
-    requirement = requirement or Requirement(wheel.name)
-    requirement.url = Requirement(wheel.requirement).url
+        wheel = AddressedPackages(Uv(held, workspace.sources), {}).get(Requirement(kind, address, "")).wheel
+    requirement = requirement or Pep508(wheel.name)
+    requirement.url = Pep508(wheel.requirement).url
     return str(requirement)
 
 
 def apply(
     workspace: Workspace,
     file: Pyproject,
-    upgrade: Upgrade | None = None,
+    upgrade: Upgrade = Upgrade(),
     only: Collection[str] = (),
     *,
     command: str = "accelenv lock",
     last_commit: datetime.date | None = None,
     with_devcontainers: bool = False,
     repair: bool = False,
-) -> list[str]:
-    """Lock the edited settings, and then write them and the locks together."""
-    relocked = relocking.relock(
+) -> Relocked:
+    """Lock the edited settings, and only then write them and the lock."""
+    relocked = relocking.relock_project(
         file.project, workspace, upgrade, only, last_commit=last_commit, command=command, repair=repair
     )
     if relocked.as_of:
         file.set("as-of", str(relocked.as_of))
-    project = file.project
-    others = devcontainer.missing_files(project, workspace.shipped_targets) if with_devcontainers else {}
-    with transaction.alone(file.root):
-        _require_unchanged(file)
-        transaction.commit(project, relocked.files, {**others, file.path: file.content()})
-    unlocked.warn_after_relock(project, workspace)
-    return relocked.lines
+    if relocked.text is not None:
+        file.migrate()
+    others = devcontainer.missing_files(file.project, workspace.shipped.targets) if with_devcontainers else {}
+    saving.save(file, relocked.text, others)
+    there = Workspace({**workspace.environ, projects.VARIABLE: str(file.root)})
+    for lock in relocked.after.values():
+        if lock.platform.name == this_system().platform:
+            unlocked.warn_of_left_behind(lock, there)
+    return relocked

@@ -6,19 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.locking.requirements import ADDRESSED, name_of
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.repository import dependencies as repository
 
 
 class Listed(NamedTuple):
     wheels: list[str]
     conda: list[str]
-    addressed: list[Entry]  # their names and commits are still to be found
+    addressed: list[Requirement]  # their names and commits are still to be found
 
 
 def read(files: Sequence[str], root: Path, environ: Mapping[str, str]) -> Listed:
@@ -26,20 +25,20 @@ def read(files: Sequence[str], root: Path, environ: Mapping[str, str]) -> Listed
     if declared.faults:
         lines = [f"{fault.place}: {fault.text[:100]!r} {fault.problem}." for fault in declared.faults]
         raise BadInput("\n".join(lines[:20]), "Correct that, and run the command again. Nothing was added.")
-    limits = [each for each in declared.entries if each.kind == "constraint" and not Requirement(each.text).marker]
+    limits = [each for each in declared.entries if each.kind == "constraint" and not Pep508(each.text).marker]
     listed, used = Listed([], [], []), set()
     for entry in declared.entries:
         if entry.kind == "pip":
-            wanted = Requirement(entry.text)
-            own_limits = [each for each in limits if name_of(each) == name_of(entry)]
+            wanted = Pep508(entry.text)
+            own_limits = [each for each in limits if each.package == entry.package]
             for limit in own_limits:
-                wanted.specifier &= Requirement(limit.text).specifier
+                wanted.specifier &= Pep508(limit.text).specifier
             listed.wheels.append(str(wanted))
             used |= {entry, *own_limits}
-        elif entry.kind in ADDRESSED:
+        elif entry.has_address:
             listed.addressed.append(entry)
             used.add(entry)
-        elif entry.kind == "conda" and not entry.marker and name_of(entry) != "python":
+        elif entry.kind == "conda" and not entry.marker and entry.package != "python":
             listed.conda.append(entry.text)
             used.add(entry)
     if not any(listed):

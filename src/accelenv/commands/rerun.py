@@ -122,7 +122,7 @@ def _can_be_made_again(settings: dict[str, Any], packages: Packages, workspace: 
     if packages.lock is None:
         return "@sha256:" in settings.get("image_from", "")
     try:
-        recipe = Recipe.of(workspace.target(packages.target), this_system().platform)
+        recipe = Recipe.of(workspace, workspace.target(packages.target), this_system().platform)
     except AccelenvError:
         return False
     return str(sif.path_of(recipe, workspace.home)) == packages.image

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from accelenv.base import messages, readings, resources
+from accelenv.base import messages, resources
 from accelenv.base.errors import BadInput
-from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new, variant_for_this_machine
-from accelenv.environments import known_locks
+from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new, require_this_machine
+from accelenv.environments import known_files
 from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
-from accelenv.model.variant import Variant
+from accelenv.hardware.system import this_system
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
@@ -33,14 +33,14 @@ def request_for(
     if facts.nvidia:
         from accelenv.commands import gaps
 
-        gaps.refuse_or_warn(request)
+        gaps.refuse_or_warn(workspace, request)
     return request
 
 
 def native_runtime(workspace: Workspace, target: str, device: str | None, backend: str | None) -> NativeRuntime:
     """Choices that can't be obeyed are refused here, before anything is downloaded."""
     request = request_for(workspace, target, device, backend)
-    lock = lock_for_this_machine(request.target)
+    lock = lock_for_this_machine(workspace, request.target)
     plan.validate(request, workspace.environ)
     return NativeRuntime.of(lock, workspace, request)
 
@@ -53,26 +53,29 @@ def natively(
     backend: str | None = None,
 ) -> int:
     _require_command(command)
-    if not workspace.image_target:  # a container's home doesn't outlast it
-        readings.keep_in(workspace.home.readings)
     request = request_for(workspace, target, device, backend)
-    variant = variant_for_this_machine(request.target)
+    require_this_machine(workspace, request.target)
     plan.validate(request, workspace.environ)
-    runtime = _prepared(variant, workspace, request)
-    readings.save()
+    runtime = _prepared(workspace, request)
     if not workspace.image_target:  # the accelenv outside has said it
         messages.say(f"running in {runtime.description}", may_hold_secrets=False)
     return runtime.run(command)
 
 
-def _prepared(variant: Variant, workspace: Workspace, request: plan.Request) -> NativeRuntime:
+def _prepared(workspace: Workspace, request: plan.Request) -> NativeRuntime:
     if workspace.image_target:
         runtime = NativeRuntime(workspace, request, Environment(resources.IMAGE_PREFIX))
-    elif known := NativeRuntime.entered(variant, workspace, request):
-        runtime = known
-    else:
-        runtime = NativeRuntime.of(known_locks.load(variant), workspace, request)
+        runtime.prepare()
+        return runtime
+    name, platform = request.target.name, this_system().platform
+    digest = known_files.digest(workspace, name, platform)
+    known = known_files.find(workspace, name, digest)
+    entered = NativeRuntime.entered(known, workspace, request) if known else None
+    runtime = entered or NativeRuntime.of(workspace.locks.lock(name, platform), workspace, request)
     runtime.prepare()
+    is_own = runtime.environment.prefix.parent == workspace.home.environments
+    if not entered and is_own and digest == known_files.digest(workspace, name, platform):  # no relock came between
+        known_files.note(runtime.environment, digest)
     return runtime
 
 

@@ -65,9 +65,9 @@ def _on_card(
     targets = list(workspace.targets.values()) if project or not workspace.project else []
     assumed = None
     if not probes.ask(runtime.python, "probes/torch_build.py", runtime.variables(workspace.environ))["cuda"]:
-        assumed = card.assumed_build(chosen, torch, targets if project else [])
+        assumed = card.assumed_build(chosen, torch, targets if project else [], workspace.locks)
         messages.report(f"this torch has no CUDA, so its kernels are taken to be those of {assumed.description}")
-    advice = card.advice_on_a_build(chosen, torch, targets, project)
+    advice = card.advice_on_a_build(chosen, torch, targets, workspace.locks, project)
     facts = card.facts(chosen, torch, assumed, advice)
     return simulation._replace(card=facts, memory=simulation.memory or chosen.memory)
 
@@ -106,11 +106,11 @@ def _runtime_with_torch(workspace: Workspace, python: str | None, target: str | 
             if torch := _torch_of(candidate, workspace):
                 return candidate, torch
     lock_if_new(workspace)
-    lock = lock_for_this_machine(choose_target(workspace, target or _default_target(workspace)))
+    lock = lock_for_this_machine(workspace, choose_target(workspace, target or _default_target(workspace)))
     require_simulable(lock, workspace.environ)
     runtime = NativeRuntime.of(lock, workspace)
     if runtime.missing() and not wants_target:
-        messages.say(f"this Python has no torch, so the {lock.variant.target.name} target is installed")
+        messages.say(f"this Python has no torch, so the {lock.target.name} target is installed")
     runtime.prepare()
     return runtime, lock.headline_versions["torch"]
 

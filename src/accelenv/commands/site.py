@@ -23,7 +23,7 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
         raise BadInput("It isn't said where the site store is.", "Give `--folder`, or set ACCELENV_SITE.")
     as_home = {"ACCELENV_HOME": folder, "ACCELENV_SITE": "", projects.VARIABLE: projects.NONE}
     workspace = Workspace({**workspace.environ, **as_home})
-    locks = [lock_for_this_machine(choose_target(workspace, name)) for name in names]
+    locks = [lock_for_this_machine(workspace, choose_target(workspace, name)) for name in names]
     store, installed = workspace.home, []
     os.umask(0o022)
     store.root.mkdir(parents=True, exist_ok=True)

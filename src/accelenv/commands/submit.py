@@ -71,6 +71,7 @@ class Submission:
         self._workspace, self._home, self._earlier = workspace, workspace.home, earlier
         runtime, launch = (earlier.runtime, earlier.launch) if earlier else (None, None)
         if runtime:
+            workspace = self._workspace = runtime.workspace  # with the locks of that time
             job = Job.of(command, settings, runtime.request.target, workspace.environ, launch)
         else:
             if not dry_run:
@@ -84,12 +85,12 @@ class Submission:
         self._root = tree.root_for(workspace, job.target, job.folder)
         self._snapshot = self._take_snapshot()
         if not self._scheduler.shares_files:
-            self._launcher = launcher.in_registry(job, settings, dry_run=dry_run)
+            self._launcher = launcher.in_registry(job, workspace, settings, dry_run=dry_run)
         elif settings.get("image") or settings.get("image_from"):
             self._launcher = launcher.in_apptainer(job, workspace, settings)
         else:
             self._launcher = launcher.native(
-                job, runtime or NativeRuntime.of(lock_for_this_machine(job.target).without_dev(), workspace)
+                job, runtime or NativeRuntime.of(lock_for_this_machine(workspace, job.target).without_dev(), workspace)
             )
         if self._snapshot:
             options = [*self._launcher.step_options, f"--snapshot={self._record.folder}"]

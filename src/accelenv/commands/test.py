@@ -19,7 +19,8 @@ from accelenv.conformance.result import Result
 from accelenv.environments.store import Environment
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.device import Device
-from accelenv.hardware.system import this_system, variant_for
+from accelenv.hardware.system import this_system
+from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
@@ -51,7 +52,7 @@ def run_suite(workspace: Workspace, name: str, options: SuiteOptions, show_summa
     lock_if_new(workspace)
     target = choose_target(workspace, name, for_image=options.image)
     facts = _usable_gpus(workspace, target, options)
-    gaps.warn(target, facts)
+    gaps.warn(workspace, target, facts)
     is_native = options.native or (options.simulate and not options.image)
     engine = None if is_native else _engine_for(workspace, target, options)
     if options.folder:
@@ -68,7 +69,8 @@ def _usable_gpus(workspace: Workspace, target: Target, options: SuiteOptions) ->
             raise BadInput(f"The {target.name} target has no GPU to simulate.", remedy)
         return gpus.Gpus()
     if not options.image and target.device != "cpu":
-        variant_for(target, this_system())  # the wrong platform is a better reason than the missing GPU
+        # The wrong platform is a better reason than the missing GPU.
+        workspace.locks.for_machine(target.name, this_system().platform)
     facts = gpus.collect(workspace.environ)
     if not options.static:
         without = f"`accelenv test {target.name} --static` checks the packages without one, and `--simulate` does more."
@@ -151,10 +153,10 @@ def _in_foreign(
 def _natively(
     workspace: Workspace, target: Target, facts: gpus.Gpus, options: SuiteOptions, show_summary: Callable[[str], None]
 ) -> int:
-    lock = lock_for_this_machine(_packages_to_simulate(workspace, target) if options.simulate else target)
+    lock = lock_for_this_machine(workspace, _packages_to_simulate(workspace, target) if options.simulate else target)
     if options.simulate:
         require_simulable(lock, workspace.environ)
-    runtime = NativeRuntime.of(lock, workspace, plan.Request(lock.variant.target, gpus=facts))
+    runtime = NativeRuntime.of(lock, workspace, plan.Request(lock.target, gpus=facts))
     runtime.prepare("receipt")
     if not workspace.image_target:
         messages.say(f"testing {runtime.description}")
@@ -181,7 +183,8 @@ def _say_what_was_left_unchecked(result: Result, *, static: bool) -> None:
     target = result.target
     for note in result.notes:
         messages.warn(f"{note}.")
-    if not (target.fitted or target.direct) and len(target.backends) > 1:
+    is_shipped = isinstance(result.lock, Lock) and not result.lock.fitted
+    if is_shipped and len(target.backends) > 1:
         return  # such a target always runs the same checks, which the manual lists
     for reason, count in result.reasons_not_run.most_common():
         messages.warn(f"{count} not run: {reason}")
@@ -196,7 +199,7 @@ def _packages_to_simulate(workspace: Workspace, target: Target) -> Target:
     """
     platform = this_system().platform
     if platform in target.platforms and (
-        not target.vendor or Environment.of(lock_for_this_machine(target), workspace).receipt()
+        not target.vendor or Environment.of(lock_for_this_machine(workspace, target), workspace).receipt()
     ):
         return target
     if target.cuda:  # on another platform this is refused, since a pass would seem to vouch for its packages

@@ -14,8 +14,7 @@ from accelenv.commands.targets import nearest_lock
 from accelenv.knowledge.names import canonical_name
 from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
-from accelenv.project import freshness
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
 from accelenv.project.workspace import Workspace
 
 FORMAT = 1
@@ -25,11 +24,11 @@ def tree(
     workspace: Workspace, target: str, platform: str | None, packages: Sequence[str], invert: bool, depth: int | None
 ) -> dict[str, Any]:
     """The document is flat, so that a cycle is no special case: `roots`, and each package that they lead to."""
-    lock = nearest_lock(choose_target(workspace, target), platform)
-    freshness.require_fresh(lock)
-    if not lock.pip.has_edges:
-        raise CheckFailed(lack_of_edges(lock), "Run `accelenv lock --edges`, which adds that and keeps the versions.")
-    graph = asked.graph_of(lock)
+    lock = nearest_lock(workspace, choose_target(workspace, target), platform)
+    workspace.locks.require_fresh(lock)
+    if not lock.has_edges:
+        raise lack_of_edges(lock, workspace)
+    graph = Graph(lock)
     lines = [each for each in asked.lines_for(lock, graph, workspace) if not each.is_only_a_limit]
     children = graph.required_by if invert else graph.requires
     if packages:
@@ -50,7 +49,7 @@ def tree(
         for name in sorted(_within(depth, roots, children))
         for node in [graph.nodes[name]]
     ]
-    where = {"target": lock.variant.target.name, "platform": lock.variant.platform.name}
+    where = {"target": lock.target.name, "platform": lock.platform.name}
     return {"format": FORMAT, **where, "inverted": invert, "roots": roots, "packages": rows}
 
 
@@ -58,8 +57,11 @@ def why(workspace: Workspace, package: str, target: str, platform: str | None) -
     return tree(workspace, target, platform, [package], invert=True, depth=None)
 
 
-def lack_of_edges(lock: Lock) -> str:
-    return f"The lock of {lock.variant} doesn't say what its wheels need, as an earlier accelenv wrote it."
+def lack_of_edges(lock: Lock, workspace: Workspace) -> CheckFailed:
+    return CheckFailed(
+        f"The lock of {lock} doesn't say what its wheels need, as an earlier accelenv wrote it.",
+        f"Run `accelenv lock{' --repair' * bool(workspace.project)}`, which adds that and keeps the versions.",
+    )
 
 
 def _find(text: str, graph: Graph, lock: Lock) -> str:
@@ -67,8 +69,8 @@ def _find(text: str, graph: Graph, lock: Lock) -> str:
         return found
     close = difflib.get_close_matches(canonical_name(text[:100]), graph.nodes, 3)
     guess = f"Did you mean {messages.either(close)}? " if close else ""
-    remedy = f"{guess}`accelenv list {lock.variant.target.name}` shows its packages."
-    raise BadInput(f"{text[:100]!r} is not in the lock of {lock.variant}.", remedy)
+    remedy = f"{guess}`accelenv list {lock.target.name}` shows its packages."
+    raise BadInput(f"{text[:100]!r} is not in the lock of {lock}.", remedy)
 
 
 def _roots(named: Iterable[str], parents: Mapping[str, list[str]], children: Mapping[str, list[str]]) -> list[str]:

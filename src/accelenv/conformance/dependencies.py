@@ -29,10 +29,10 @@ class Importable(NamedTuple):
 def of_project(lock: Lock, installed: list[Package], root: Path | None) -> dict[str, Importable]:
     """Return what to import for each direct dependency in the lock. `root` is the project's, if it is at hand."""
     found = {}
-    imported_in_place = {wheel.name: wheel.path for wheel in lock.pip.wheels if wheel.build == "none"}
+    imported_in_place = {wheel.name: wheel.path for wheel in lock.wheels if wheel.build == "none"}
     for name in _locked_names(lock):
         if name in imported_in_place:
-            found[name] = _in_the_project(name, imported_in_place[name], lock.variant.target.paths, root)
+            found[name] = _in_the_project(name, imported_in_place[name], lock.import_paths, root)
         elif name in _LOADED_BY_TENSORFLOW:
             found[name] = Importable(why_not=f"TensorFlow loads {name} itself, and a second load fails")
         elif modules := modules_of(name, _installed_files(name, lock, installed)):
@@ -54,16 +54,16 @@ def modules_of(name: str, files: Iterable[str]) -> list[str]:
 
 def _locked_names(lock: Lock) -> list[str]:
     """A project may write `tensorflow` for the lock's tensorflow-cpu, or conda's `pytorch` for torch."""
-    provided_by = {package.name: list(package.provides) for package in lock.conda.packages}
+    provided_by = {package.name: list(package.provides) for package in lock.conda}
     names: list[str] = []
-    for name in map(canonical_name, lock.variant.target.direct):
+    for name in map(canonical_name, lock.direct):
         spellings = [each for each in (name, f"{name}-cpu") if each in lock.distributions]
         names += spellings[:1] or provided_by.get(name, [])
     return sorted(set(names))
 
 
 def _installed_files(name: str, lock: Lock, installed: list[Package]) -> list[str]:
-    owners = {("wheel", name), *(("conda", each.name) for each in lock.conda.packages if name in each.provides)}
+    owners = {("wheel", name), *(("conda", each.name) for each in lock.conda if name in each.provides)}
     paths = (file.path for package in installed if (package.kind, package.name) in owners for file in package.files)
     return [path.partition("site-packages/")[2] for path in paths if "site-packages/" in path]
 

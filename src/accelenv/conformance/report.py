@@ -87,7 +87,7 @@ def _what_was_tested(lock: Lock | Unlocked) -> dict[str, Any]:
             "why_this_device": lock.why_this_device,
         }
     return {
-        "platform": lock.variant.platform.name,
+        "platform": lock.platform.name,
         "lock": lock.digest,
         "image": None,  # only the host knows an image's id
         "versions": lock.headline_versions,

@@ -55,7 +55,7 @@ class Result:
     @property
     def own_target(self) -> Target:
         """The one whose packages ran."""
-        return self.lock.target if isinstance(self.lock, Unlocked) else self.lock.variant.target
+        return self.lock.target
 
     @property
     def caveat(self) -> str:

@@ -61,7 +61,7 @@ def run_suite(
             )
         described["cpu_variables"] = subject.changes(variables, on_cpu)
         if simulated:
-            described |= {"simulated": simulated.device, "borrowed": simulated != lock.variant.target}
+            described |= {"simulated": simulated.device, "borrowed": simulated != lock.target}
             variables = Simulation(simulated.device).variables(variables, scratch / "guest/accelenv_guest")
         changes = subject.changes(variables_of_pytest(workspace.environ, scratch), variables)
         described |= {"python": runtime.python, "launcher": [], "variables": changes, "static": static}
@@ -133,7 +133,7 @@ def _variables_of_probes(runtime: NativeRuntime, scratch: Path) -> tuple[dict[st
     keras_backend.write_default_settings(runtime.workspace.home, environ)
     request = runtime.request._replace(with_project_code=False)
     on_cpu = runtime.with_request(request._replace(device=Device("cpu"))).variables(environ)
-    if request.target.fitted and request.target.device == "cpu":
+    if request.target.hides_gpus:
         return on_cpu, on_cpu  # its frameworks may be CUDA builds, which would take this machine's GPU
     return runtime.with_request(request).variables(environ), on_cpu
 

@@ -43,8 +43,8 @@ def wheel_links(home: Home) -> dict[Path, str]:
 
 
 def needed_by_lock(lock: Lock) -> set[str]:
-    wheels = (key for wheel in lock.pip.wheels for key in (wheel.pin, wheel.name))
-    return {*wheels, *(package.stem for package in lock.conda.packages)}
+    wheels = (key for wheel in lock.wheels for key in (wheel.pin, wheel.name))
+    return {*wheels, *(package.stem for package in lock.conda)}
 
 
 def needed_by_environment(environment: Environment) -> set[str]:

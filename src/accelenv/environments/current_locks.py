@@ -9,16 +9,17 @@ from pathlib import Path
 from accelenv.base.errors import AccelenvError
 from accelenv.environments import known_projects
 from accelenv.environments.store import Environment, all_environments
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
+from accelenv.model.lock import Lock
 from accelenv.project import projects
-from accelenv.project.workspace import Workspace
+from accelenv.project.locks import Locks
+from accelenv.project.projects import Project
+from accelenv.project.workspace import Workspace, locks_of
 
 
 @dataclass
 class CurrentLocks:
-    locks: list[Lock] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)
+    locks: list[Lock] = field(default_factory=list)  # each also without its development packages
+    files: dict[Path | None, Locks] = field(default_factory=dict)  # by project
     environments: set[Environment] = field(default_factory=set)
     # Why a project's locks can't be read, by its top folder. None stands for accelenv's own targets.
     unreadable: dict[Path | None, str] = field(default_factory=dict)
@@ -26,12 +27,12 @@ class CurrentLocks:
     @classmethod
     def read(cls, workspace: Workspace) -> CurrentLocks:
         found, home = cls(), workspace.home
-        found._add(None, workspace.shipped_folder, workspace)
+        found._add(None, workspace)
         noted = {Path(os.path.realpath(root)): root for root in known_projects.roots(home)}
         owners = {owner: owner for each in all_environments(home) if (owner := each.project())}
         for root, as_noted in (owners | noted).items():
             if not _has_ended(as_noted, workspace):
-                found._add(root, root / projects.LOCKS, workspace)
+                found._add(root, workspace)
         return found
 
     def doubt_about(self, environment: Environment, workspace: Workspace) -> str:
@@ -42,20 +43,19 @@ class CurrentLocks:
         owners = {each.project() for each in all_environments(workspace.home)} - {None}
         return next((why for root, why in self.unreadable.items() if root not in owners), "")
 
-    def _add(self, root: Path | None, folder: Path, workspace: Workspace) -> None:
+    def _add(self, root: Path | None, workspace: Workspace) -> None:
         try:
             if root and not _has_files(root):
                 self.unreadable[root] = f"{root} is out of reach"
                 return
-            for variant in (each for target in targets.all_targets(folder).values() for each in variants(target)):
-                if root or (variant.conda_lock_path.exists() and variant.wheel_lock_path.exists()):
-                    lock = Lock.load(variant)
-                    locks = [lock, lock.without_dev()] if lock.has_dev else [lock]  # jobs and images have the second
-                    self.locks += locks
-                    self.environments.update(Environment.of(each, workspace) for each in locks)
-            self.folders.append(folder)
-        except (AccelenvError, OSError, LookupError, TypeError, ValueError):
-            self.unreadable[root] = f"the locks in {folder} can't be read"
+            files = locks_of(Project(root, {})) if root else workspace.shipped
+            for lock in files.every():
+                locks = [lock, lock.without_dev()] if lock.has_dev else [lock]  # jobs and images have the second
+                self.locks += locks
+                self.environments.update(Environment.of_project(root, each, workspace) for each in locks)
+            self.files[root] = files
+        except (AccelenvError, OSError):
+            self.unreadable[root] = f"the locks of {root or 'accelenv'} can't be read"
 
 
 def _has_ended(root: Path, workspace: Workspace) -> bool:
@@ -63,7 +63,7 @@ def _has_ended(root: Path, workspace: Workspace) -> bool:
     if not _has_files(root):
         return known_projects.was_deleted(root, workspace.home)
     try:
-        return projects.LOCKS not in os.listdir(root) and projects.at(root) is None
+        return not Project(root, {}).is_locked and projects.at(root) is None
     except (AccelenvError, OSError):
         return False
 

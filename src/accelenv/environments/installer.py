@@ -30,9 +30,7 @@ from accelenv.environments.store import Environment, Receipt
 from accelenv.environments.unsharing import Unsharer
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.names import is_core
-from accelenv.model.definition import Spec
 from accelenv.model.lock import Lock
-from accelenv.project import freshness
 from accelenv.project.workspace import Workspace
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
@@ -44,7 +42,7 @@ Scrutiny = Literal["receipt", "sizes", "contents"]
 def install(
     lock: Lock, workspace: Workspace, scrutiny: Scrutiny = "receipt", at: Environment | None = None
 ) -> Environment:
-    spec = freshness.require_fresh(lock)
+    workspace.locks.require_fresh(lock)
     preflight.require_floor(lock, this_system())
     environment = at or Environment.claimed(lock, workspace)
     if _is_sound(lock, environment, scrutiny):
@@ -56,21 +54,21 @@ def install(
             return environment
         conda, uv = Conda(held, sources), Uv(held, sources)
         if environment.saved_receipt():
-            _repair(lock, spec, environment, conda, uv, thorough=scrutiny == "contents")
+            _repair(lock, environment, conda, uv, thorough=scrutiny == "contents")
             return environment
         _refuse_if_still_used(environment, home)
         environment.delete_files()
         preflight.require_room(lock, home, held.scratch)
         preflight.warn_of_quota(lock, home, held.scratch, sources.environ)
-        if unverified := [wheel.name for wheel in lock.pip.wheels if wheel.unverified]:
+        if unverified := [wheel.name for wheel in lock.wheels if wheel.unverified]:
             messages.warn(
                 f"The hashes of {', '.join(unverified)} are reported ones, not yet checked against a download. "
-                f"If one is refused, run `accelenv lock {lock.variant.target.name}`."
+                f"If one is refused, run `accelenv lock {lock.target.name}`."
             )
         if at is None:
             unlocked.warn_of_left_behind(lock, workspace)
         try:
-            _build(lock, spec, environment, conda, uv, workspace.site_store, thorough=scrutiny == "contents")
+            _build(lock, environment, conda, uv, workspace.site_store, thorough=scrutiny == "contents")
         except BaseException:
             if not held.lost:
                 with contextlib.suppress(OSError):
@@ -88,10 +86,10 @@ def _is_sound(lock: Lock, environment: Environment, scrutiny: Scrutiny) -> bool:
     return not (cxx_runtime.is_missing(prefix) or faults.find(lock, prefix, thorough=scrutiny == "contents"))
 
 
-def _repair(lock: Lock, spec: Spec, environment: Environment, conda: Conda, uv: Uv, *, thorough: bool) -> None:
+def _repair(lock: Lock, environment: Environment, conda: Conda, uv: Uv, *, thorough: bool) -> None:
     if found := faults.find(lock, environment.prefix, thorough=thorough):
         try:
-            Repair(lock, spec, environment, found, conda, uv).run()
+            Repair(lock, environment, found, conda, uv).run()
         except (MachineCannot, OSError):
             messages.say(f"the repair didn't finish, and {environment.name} is still there")
             raise
@@ -111,21 +109,21 @@ def _refuse_if_still_used(environment: Environment, home: Home) -> None:
         )
 
 
-def _put_in_place(lock: Lock, spec: Spec, environment: Environment, conda: Conda, uv: Uv) -> None:
+def _put_in_place(lock: Lock, environment: Environment, conda: Conda, uv: Uv) -> None:
     """The wheels download while conda's packages are installed, and those are compiled while the wheels arrive."""
     held, sources = conda.lease, conda.sources
     early = preflight.wheels_to_download_early(lock, held.home, held.scratch)
-    with uv.downloading(spec, early, lock.conda.python_version) as wait_for_wheels:
-        with progress.step(f"installing {len(lock.conda.packages)} conda packages") as update:
+    with uv.downloading(lock, early) as wait_for_wheels:
+        with progress.step(f"installing {len(lock.conda)} conda packages") as update:
             conda.install(lock, environment.prefix, update)
         with (
-            progress.step(f"installing {len(lock.pip.wheels)} wheels") as update,
+            progress.step(f"installing {len(lock.wheels)} wheels") as update,
             bytecode.head_start(environment, held, sources.environ),
         ):
             outage = wait_for_wheels(update)
-            uv.install(spec, lock.pip.wheels, environment.prefix, update, outage)
+            uv.install(lock, lock.wheels, environment.prefix, update, outage)
     cxx_runtime.preload(environment.prefix)
-    source_builds.install_all(lock, lock.pip.wheels, environment, held, sources)
+    source_builds.install_all(lock, lock.wheels, environment, held, sources)
 
 
 def _refuse_overwritten(environment: Environment) -> None:
@@ -137,16 +135,14 @@ def _refuse_overwritten(environment: Environment) -> None:
             )
 
 
-def _build(
-    lock: Lock, spec: Spec, environment: Environment, conda: Conda, uv: Uv, lender: Home | None, *, thorough: bool
-) -> None:
+def _build(lock: Lock, environment: Environment, conda: Conda, uv: Uv, lender: Home | None, *, thorough: bool) -> None:
     prefix, is_image = environment.prefix, environment.prefix == resources.IMAGE_PREFIX
     unsharer = Unsharer(conda.lease.home, trusts_memory=not thorough)
 
     def attempt(evicted: set[str]) -> set[str]:
         environment.delete_files()  # built in place: an environment's path is written into its files
         with site_cache.borrowed(None if evicted else lender, lock, conda.lease):
-            _put_in_place(lock, spec, environment, conda, uv)
+            _put_in_place(lock, environment, conda, uv)
         found = packages.installed(prefix)
         faulty = {each.name for each in versions.differences(lock, found) if each.locked}
         if is_image:  # its layers are copies, and nobody edits through them
@@ -166,8 +162,8 @@ def finish(lock: Lock, environment: Environment, held: Lease, environ: Mapping[s
     with progress.step("compiling bytecode"):
         bytecode.compile_all(environment, held, environ)
     receipt = Receipt(
-        target=lock.variant.target.name,
-        platform=lock.variant.platform.name,
+        target=lock.target.name,
+        platform=lock.platform.name,
         lock=lock.digest,
         prefix=str(environment.prefix),
         versions=lock.headline_versions,

@@ -13,13 +13,12 @@ from accelenv.base.errors import CheckFailed
 from accelenv.base.formats import require_format
 from accelenv.base.home import Home
 from accelenv.model.lock import Lock
+from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.network.condarc import CondaSettings
 from accelenv.network.connection import Network
 from accelenv.network.downloads import sha256_of
 from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.sources import Sources
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
 from accelenv.project.workspace import Workspace
 
 FORMAT = 1
@@ -44,14 +43,14 @@ def sources_for(lock: Lock, workspace: Workspace) -> Sources:
     """Where to install this lock from."""
     folder = folder_of(workspace.home, lock.digest)
     if not (folder / MANIFEST).exists():
-        return Sources.from_settings(workspace.environ, workspace.project)
+        return workspace.sources
     if faulty := _faulty_files(lock, folder):
         raise CheckFailed(
             f"Files that a pack left in {folder} are missing or changed: {messages.some_of(faulty)}.",
             "Install the pack again. Or remove that folder, to download the packages instead.",
         )
     return replace(
-        Sources.from_settings(workspace.environ),
+        Sources.from_settings(workspace.environ, local_packages=workspace.owner or Path()),
         conda=CondaSettings({"channel_alias": (folder / CHANNELS).as_uri()}),
         # rattler refuses to start without certificate authorities, and a machine with no network may have none.
         conda_network=Network(ca_bundle=certifi.where()),
@@ -68,8 +67,8 @@ def _faulty_files(lock: Lock, folder: Path) -> list[str]:
         wanted = {name: sha256 for name, sha256 in manifest["sha256"].items() if name.startswith(OTHER_WHEELS)}
     except (AttributeError, KeyError, TypeError, ValueError):
         return [MANIFEST]
-    wanted |= {place_of(package): package.sha256 for package in lock.conda.packages}
-    wanted |= {place_of_wheel(each, each.file): each.sha256 for each in lock.pip.wheels if each.is_plain and each.file}
+    wanted |= {place_of(package): package.sha256 for package in lock.conda}
+    wanted |= {place_of_wheel(each, each.file): each.sha256 for each in lock.wheels if each.is_plain and each.file}
     return [
         name for name, sha256 in wanted.items() if not (folder / name).is_file() or sha256_of(folder / name) != sha256
     ]

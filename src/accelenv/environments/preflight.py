@@ -14,8 +14,7 @@ from accelenv.environments import cache_entries, quotas
 from accelenv.hardware.system import System
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.lock import Lock
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import CondaPackage, Wheel
 
 # What an environment takes beyond the cache: bytecode, folders, and copies of all but its large binaries.
 _OWN_SHARE_OF_BYTES = 0.03
@@ -34,20 +33,20 @@ _WAYS_OUT = """The ways out:
 
 def require_floor(lock: Lock, system: System) -> None:
     """Fail if this machine's glibc or macOS is older than the lock's platform allows."""
-    platform = lock.variant.platform
+    platform = lock.platform
     if version_numbers(system.version) >= version_numbers(platform.floor):
         return
     found = f"has {system.version}" if system.version else "has another C library"
     remedy = "Update macOS." if platform.is_mac else "Use an image: `--image`, which `submit` runs with Apptainer."
     raise MachineCannot(
-        f"{lock.variant} needs {platform.floor_of} {platform.floor} or later, and this machine {found}.", remedy
+        f"{lock} needs {platform.floor_of} {platform.floor} or later, and this machine {found}.", remedy
     )
 
 
 def require_room(lock: Lock, home: Home, scratch: Path) -> None:
     needed = room_needed(lock, home, _has_hard_links(scratch))
     disk = os.statvfs(home.root)
-    name = lock.variant.target.name
+    name = lock.target.name
     if (free := disk.f_bavail * disk.f_frsize) < needed.bytes:
         raise MachineCannot(
             f"{name} needs {messages.size(needed.bytes)}, and {home.root} has {messages.size(free)} free.", _WAYS_OUT
@@ -70,7 +69,7 @@ def warn_of_quota(lock: Lock, home: Home, scratch: Path, environ: Mapping[str, s
     if lacking:
         need, room = (" and ".join(each) for each in zip(*lacking, strict=True))
         messages.warn(
-            f"{lock.variant.target.name} probably won't fit in your quota: it needs about {need}, "
+            f"{lock.target.name} probably won't fit in your quota: it needs about {need}, "
             f"and {left.source} leaves {room} for {home.root}.\n{_WAYS_OUT}"
         )
 
@@ -78,8 +77,8 @@ def warn_of_quota(lock: Lock, home: Home, scratch: Path, environ: Mapping[str, s
 def room_needed(lock: Lock, home: Home, hard_links: bool) -> Room:
     cached = _cached_wheels(home)
     packages: list[tuple[CondaPackage | Wheel, bool]] = [
-        *((package, (home.conda_cache / package.stem).is_dir()) for package in lock.conda.packages),
-        *((wheel, wheel.pin in cached) for wheel in lock.pip.wheels),
+        *((package, (home.conda_cache / package.stem).is_dir()) for package in lock.conda),
+        *((wheel, wheel.pin in cached) for wheel in lock.wheels),
     ]
     total_bytes = total_files = 0.0
     for package, is_cached in packages:
@@ -100,7 +99,7 @@ def room_needed(lock: Lock, home: Home, hard_links: bool) -> Room:
 def wheels_to_download_early(lock: Lock, home: Home, scratch: Path) -> list[Wheel]:
     """Those that aren't cached. None on a disk without hard links, where that would take room for one more copy."""
     cached = _cached_wheels(home)
-    return [wheel for wheel in lock.pip.wheels if wheel.pin not in cached] if _has_hard_links(scratch) else []
+    return [wheel for wheel in lock.wheels if wheel.pin not in cached] if _has_hard_links(scratch) else []
 
 
 def _cached_wheels(home: Home) -> set[str]:

@@ -20,15 +20,14 @@ from accelenv.environments.inspection.packages import Package
 from accelenv.environments.merging import Merge
 from accelenv.environments.store import Environment
 from accelenv.environments.unsharing import Unsharer
-from accelenv.model.definition import Spec
 from accelenv.model.lock import Lock
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
 
 
 class Repair:
-    def __init__(self, lock: Lock, spec: Spec, environment: Environment, faults: Faults, conda: Conda, uv: Uv) -> None:
-        self._lock, self._spec, self._environment, self._faults = lock, spec, environment, faults
+    def __init__(self, lock: Lock, environment: Environment, faults: Faults, conda: Conda, uv: Uv) -> None:
+        self._lock, self._environment, self._faults = lock, environment, faults
         self._conda, self._uv, self._held = conda, uv, conda.lease
 
     def run(self) -> None:
@@ -39,7 +38,7 @@ class Repair:
             names = messages.some_of(sorted(faults.to_restore))
             messages.say(f"repairing {self._environment.name}: files of {names} are missing or changed")
         # conda's packages go in first, because installing a wheel takes a Python that works.
-        from_conda = [each for each in lock.conda.packages if each.name in faults.to_restore]
+        from_conda = [each for each in lock.conda if each.name in faults.to_restore]
         displacing = [each for each in faults.to_remove if any(each.name in (p.name, *p.provides) for p in from_conda)]
         if from_conda:
             self._restore("conda", self._stage_conda_packages, displacing)
@@ -47,16 +46,16 @@ class Repair:
 
     def _stage_conda_packages(self, stage: Path) -> None:
         lock, names = self._lock, set(self._faults.to_restore)
-        if any(each.noarch == "python" for each in lock.conda.packages if each.name in names):
+        if any(each.noarch == "python" for each in lock.conda if each.name in names):
             names.add("python")  # which tells rattler where site-packages is
-        wanted = [each for each in lock.conda.packages if each.name in names]
+        wanted = [each for each in lock.conda if each.name in names]
         with progress.step(f"restoring {len(wanted)} conda packages") as update:
-            self._conda.install_packages(wanted, lock.variant.platform, stage, update, self._environment.prefix)
+            self._conda.install_packages(wanted, lock.platform, stage, update, self._environment.prefix)
 
     def _stage_wheels(self, stage: Path) -> None:
-        if wanted := [each for each in self._lock.pip.wheels if each.name in self._faults.to_restore]:
+        if wanted := [each for each in self._lock.wheels if each.name in self._faults.to_restore]:
             with progress.step(f"restoring {len(wanted)} wheels") as update:
-                self._uv.install(self._spec, wanted, self._environment.prefix, update, stage=stage)
+                self._uv.install(self._lock, wanted, self._environment.prefix, update, stage=stage)
             source_builds.install_all(self._lock, wanted, self._environment, self._held, self._uv.sources, stage)
 
     def _restore(self, kind: str, fill: Callable[[Path], None], to_remove: list[Package]) -> None:
@@ -68,7 +67,7 @@ class Repair:
             stage.mkdir()
             fill(stage)
             staged = packages.installed(stage)
-            locked = self._lock.conda.packages if kind == "conda" else self._lock.pip.wheels
+            locked = self._lock.conda if kind == "conda" else self._lock.wheels
             absent = {each.name for each in locked} & self._faults.to_restore - {each.name for each in staged}
             return absent | unsharer.damaged_packages(stage, staged, evicted)
 

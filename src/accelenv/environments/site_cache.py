@@ -21,10 +21,10 @@ def borrowed(store: Home | None, lock: Lock, held: Lease) -> Iterator[None]:
         yield
         return
     try:
-        for package in lock.conda.packages:
+        for package in lock.conda:
             with contextlib.suppress(OSError):
                 _link_conda_package(store.conda_cache / package.stem, held.home.conda_cache / package.stem)
-        for wheel in lock.pip.wheels:
+        for wheel in lock.wheels:
             for index in ("pypi", "index/*"):
                 for entry in store.wheel_cache.glob(f"wheels-v*/{index}/{wheel.name}/{wheel.version}-*"):
                     with contextlib.suppress(OSError):

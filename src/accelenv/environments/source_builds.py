@@ -21,12 +21,13 @@ from accelenv.environments.store import Environment
 from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.lock import Lock
-from accelenv.network.downloads import Downloads, split_git_address
+from accelenv.model.packages import Wheel
+from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
-from accelenv.project.wheel_lock import Wheel
 from accelenv.repository import local_sources
-from accelenv.tools import failures, stand_ins
+from accelenv.tools import cloning, failures
 from accelenv.tools.conda import Conda
+from accelenv.tools.stand_ins import StandIn
 from accelenv.tools.uv import Uv
 
 _USUAL_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "cython", "packaging")  # which old packages use without asking
@@ -65,11 +66,11 @@ def evict(packages: Iterable[Wheel], held: Lease) -> None:
 class _Builder:
     def __init__(self, lock: Lock, environment: Environment, held: Lease, sources: Sources) -> None:
         self._lock, self._environment, self._held, self._sources = lock, environment, held, sources
-        self._uv, self._downloads = Uv(held, sources), Downloads.for_installing(held, sources)
+        self._uv, self._downloads = Uv(held, sources), Downloads(held, sources.for_installing())
 
     def install(self, package: Wheel, stage: Path | None) -> None:
         if package.build == "none":
-            wanted = stand_ins.write(self._new_folder(), package.name, package.version)
+            wanted = StandIn(package.name, package.version).write(self._new_folder())
         else:
             wanted = str(self.wheel_file(package))
         elsewhere = ["--prefix", str(stage)] if stage else []
@@ -97,15 +98,15 @@ class _Builder:
         parts = [
             package.sha256,
             package.git,
-            lock.variant.platform.name,
-            version_numbers(lock.conda.python_version)[:2],
+            lock.platform.name,
+            version_numbers(lock.python_version)[:2],
         ]
         if package.build != "python":
             parts.append(lock.distributions.get("numpy", "").partition(".")[0])
         if package.build in ("torch", "cuda"):
-            parts += [each.sha256 for each in lock.conda.packages if "torch" in each.provides]
-            parts += [each.sha256 for each in lock.pip.wheels if each.name == "torch"]
-        if package.build == "cuda" and lock.variant.target.cuda:
+            parts += [each.sha256 for each in lock.conda if "torch" in each.provides]
+            parts += [each.sha256 for each in lock.wheels if each.name == "torch"]
+        if package.build == "cuda" and lock.target.cuda:
             parts += [toolchains.architectures(lock, environ), environ.get("CUDA_HOME", "")]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
@@ -161,8 +162,8 @@ class _Builder:
     def _source(self, package: Wheel) -> Path:
         """A copy that the build may write in."""
         if package.git:
-            repository, commit, subfolder = split_git_address(package.git)
-            return self._downloads.checkout(repository, commit, with_submodules=True)[0] / subfolder
+            repository, commit, subfolder = cloning.split_address(package.git)
+            return cloning.checkout(self._held, self._sources, repository, commit, with_submodules=True)[0] / subfolder
         path = self._file(package)
         if path.is_file():
             return self._downloads.unpacked(path)
@@ -175,12 +176,7 @@ class _Builder:
     def _file(self, package: Wheel) -> Path:
         """The locked file or folder, with its hash checked."""
         if package.path:
-            locks = self._lock.variant.target.folder.parent
-            path = (
-                locks / local_sources.IN_IMAGE / package.path
-                if (locks / local_sources.IN_IMAGE).exists()
-                else locks.parent / package.path
-            )
+            path = self._sources.local_packages / package.path
             if not path.exists() or local_sources.digest(path) != package.sha256:
                 raise CheckFailed(f"{package.path} is not as it was when it was locked.", "Run `accelenv lock`.")
             return path
@@ -197,7 +193,7 @@ class _Builder:
 
     def _run_uv(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[int, str]:
         words: list[str | Path] = [*arguments, "--python", self._environment.python]
-        return self._uv.run(words, self._lock.variant.platform, self._sources.wheels, build_variables=variables)
+        return self._uv.run(words, self._lock.platform, self._sources.wheels, build_variables=variables)
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._held.scratch))

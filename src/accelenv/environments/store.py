@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.base import resources
-from accelenv.base.errors import BadInput
+from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json
 from accelenv.environments.inspection import LAYER_BASE
-from accelenv.model.variant import Variant
-from accelenv.project import projects
 from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -46,15 +44,14 @@ class Environment(NamedTuple):
 
     @classmethod
     def of(cls, lock: Lock, workspace: Workspace) -> Environment:
-        """Where the lock's environment is, or would be. It only reads. The lock may be any project's."""
-        return cls.with_digest(lock.digest, lock.variant, workspace)
+        """Where the lock's environment is, or would be. It only reads."""
+        return cls.of_project(workspace.owner, lock, workspace)
 
     @classmethod
-    def with_digest(cls, digest: str, variant: Variant, workspace: Workspace) -> Environment:
-        target = variant.target
+    def of_project(cls, project: Path | None, lock: Lock, workspace: Workspace) -> Environment:
+        target, digest = lock.target, lock.digest
         if target.name == workspace.image_target:
             return cls(resources.IMAGE_PREFIX)
-        project = project_of(variant, workspace)
         private = hashlib.sha256(os.fsencode(f"{digest} {project or ''}")).hexdigest()
         own, by_lock = (cls(workspace.home.environments / f"{target.name}-{each[:12]}") for each in (private, digest))
         if own.prefix.exists():
@@ -66,13 +63,13 @@ class Environment(NamedTuple):
         holder = by_lock.project()
         if holder == project:
             return by_lock
-        # Projects of format 1 have had environments named by the lock alone. The first to use one keeps it.
-        return own if holder or target.fitted or _is_shipped(digest, variant, workspace) else by_lock
+        # The first release named a project's environments by the lock alone. The first to use one keeps it.
+        return own if holder or lock.fitted or _is_shipped(lock, workspace) else by_lock
 
     @classmethod
     def claimed(cls, lock: Lock, workspace: Workspace) -> Environment:
         """As `of`, for one who is about to install or use it: a project's is recorded as that project's."""
-        environment, project = cls.of(lock, workspace), project_of(lock.variant, workspace)
+        environment, project = cls.of(lock, workspace), workspace.owner
         if project is None or environment.project() == project:
             return environment
         environment.claim_for(project)
@@ -158,23 +155,11 @@ class Environment(NamedTuple):
             shutil.rmtree(self.prefix)
 
 
-def project_of(variant: Variant, workspace: Workspace) -> Path | None:
-    """The top folder of the project that the variant's locks belong to."""
-    folder = variant.target.folder.parent
-    if folder.name != projects.LOCKS or folder == workspace.shipped_folder:
-        return None
-    return folder.parent.resolve()
-
-
-def _is_shipped(digest: str, variant: Variant, workspace: Workspace) -> bool:
-    from accelenv.model.lock import Lock
-
-    target = workspace.shipped_targets.get(variant.target.name)
-    if target is None:
+def _is_shipped(lock: Lock, workspace: Workspace) -> bool:
+    try:
+        return workspace.shipped.lock(lock.target.name, lock.platform.name).digest == lock.digest
+    except (BadInput, CheckFailed):
         return False
-    shipped = Variant(target, variant.platform)
-    is_locked = shipped.conda_lock_path.exists() and shipped.wheel_lock_path.exists()
-    return is_locked and Lock.load(shipped).digest == digest
 
 
 def all_environments(home: Home) -> list[Environment]:

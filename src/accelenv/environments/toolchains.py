@@ -11,7 +11,7 @@ from pathlib import Path
 from accelenv.base import messages, progress
 from accelenv.base.errors import MachineCannot, Unsolvable
 from accelenv.model.lock import Lock
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
 from accelenv.tools.conda import Conda
 
 _GCC = "12"  # every nvcc of CUDA 12 and 13 accepts it, and so does every torch
@@ -21,12 +21,12 @@ _OLDEST_ARCHITECTURE = 5.0
 
 def variables(package: Wheel, lock: Lock, site: Path, conda: Conda) -> dict[str, str]:
     """What a build needs to find its compilers. No GPU has to be present."""
-    environ, platform = conda.sources.environ, lock.variant.platform
+    environ, platform = conda.sources.environ, lock.platform
     # The system's compiler sees the system's headers, which a plain C extension may need. A Mac has only its own.
     if package.build in ("", "python") or platform.is_mac or (package.build == "compiler" and shutil.which("c++")):
         return {}
     compilers = [f"gcc={_GCC}", f"gxx={_GCC}", f"sysroot_{platform.name}=2.28"]
-    cuda = cuda_of_torch(site) if package.build == "cuda" and lock.variant.target.cuda else ""
+    cuda = cuda_of_torch(site) if package.build == "cuda" and lock.target.cuda else ""
     if not cuda:
         return _of_compilers(_installed([compilers], lock, conda), environ) | {"FORCE_ONLY_CPU": "1"}
     major = cuda.partition(".")[0]
@@ -40,7 +40,7 @@ def variables(package: Wheel, lock: Lock, site: Path, conda: Conda) -> dict[str,
         messages.warn(
             f"{package.name} is built WITHOUT ITS CUDA KERNELS: conda-forge has no nvcc for torch's CUDA {cuda}. If it "
             f"needs them, set CUDA_HOME to a CUDA {major} toolkit, run `accelenv envs remove "
-            f"{lock.variant.target.name}`, and install again."
+            f"{lock.target.name}`, and install again."
         )
         return _of_compilers(_installed([compilers], lock, conda), environ) | {"FORCE_ONLY_CPU": "1"}
     # torch's headers include those of cuBLAS and others, which its own nvidia-* wheels have brought.
@@ -58,7 +58,7 @@ def variables(package: Wheel, lock: Lock, site: Path, conda: Conda) -> dict[str,
 
 def architectures(lock: Lock, environ: Mapping[str, str]) -> str:
     """All that the target serves, so that the build works on any node. The user's own list wins."""
-    cuda = lock.variant.target.cuda
+    cuda = lock.target.cuda
     served = [each for each in cuda.architectures if float(each) >= _OLDEST_ARCHITECTURE] if cuda else []
     return environ.get("TORCH_CUDA_ARCH_LIST") or ";".join(served)
 
@@ -81,12 +81,12 @@ def _installed(choices: list[list[str]], lock: Lock, conda: Conda) -> Path:
         return prefix
     for specs in choices:
         try:
-            packages = conda.solve_specs(lock.variant.platform, ["conda-forge"], specs)
+            packages = conda.solve(lock.platform, ["conda-forge"], specs)
         except Unsolvable:
             continue
         shutil.rmtree(prefix, ignore_errors=True)
         with progress.step(f"installing {', '.join(specs)}") as update:
-            conda.install_packages(packages, lock.variant.platform, prefix, update)
+            conda.install_packages(packages, lock.platform, prefix, update)
         (prefix / "complete").touch()
         return prefix
     raise MachineCannot(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import shlex
 from collections.abc import Sequence
@@ -10,18 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base import messages
-from accelenv.base.errors import AccelenvError
 from accelenv.base.formats import require_format
 from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import write_files
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package
-from accelenv.environments.store import Environment, all_environments, project_of
-from accelenv.hardware.system import this_system
-from accelenv.model import targets
+from accelenv.environments.store import Environment, all_environments
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
-from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
 
 _FORMAT = 1
@@ -61,23 +55,15 @@ def add_command(found: Sequence[AddedByHand]) -> str:
     return " && ".join(f"{command} {shlex.join(group)}" for command, group in groups.items() if group)
 
 
-def warn_after_relock(project: Project, workspace: Workspace) -> None:
-    platform = this_system().platform
-    for target in targets.all_targets(project.locks).values():
-        if platform in target.platforms:
-            with contextlib.suppress(AccelenvError):  # `lock TARGET` may have left another target's locks unmade
-                warn_of_left_behind(Lock.load(Variant(target, target.platform(platform))), workspace)
-
-
 def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
     """If the lock's environment isn't there yet, say what was added by hand to the one that it follows."""
-    new, project = Environment.of(lock, workspace), project_of(lock.variant, workspace)
+    new, project = Environment.of(lock, workspace), workspace.owner
     if new.receipt():
         return
     earlier = [
         each
         for each in all_environments(workspace.home)
-        if each.name.rpartition("-")[0] == lock.variant.target.name and each.project() == project and each.receipt()
+        if each.name.rpartition("-")[0] == lock.target.name and each.project() == project and each.receipt()
     ]
     if not earlier:
         return
@@ -85,7 +71,7 @@ def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
     left = [describe(each, lock, last.prefix) for each in _added_since_install(last)]
     if left := [each for each in left if each.locked_version != each.version]:
         messages.warn(
-            f"{lock.variant.target.name}'s new environment won't have what was installed by hand in {last.name}: "
+            f"{lock.target.name}'s new environment won't have what was installed by hand in {last.name}: "
             f"{', '.join(map(str, left))}. {how_to_keep(left, project)}"
         )
 
@@ -94,8 +80,8 @@ def note_locked_packages(lock: Lock, environment: Environment) -> None:
     """Write down what the lock has, for the day when it has been replaced."""
     document = {
         "format": _FORMAT,
-        "wheels": [each.pin for each in lock.pip.wheels],
-        "built": [each.name for each in lock.pip.wheels if each.build],
+        "wheels": [each.pin for each in lock.wheels],
+        "built": [each.name for each in lock.wheels if each.build],
     }
     write_files({environment.prefix / _LOCKED: json.dumps(document)})
 

@@ -24,10 +24,8 @@ def device_obstacle(target: Target, gpus: Gpus) -> Obstacle | None:
 
 def gaps_here(lock: Lock, gpus: Gpus) -> list[Gap]:
     """What keeps single frameworks of the target off this machine's GPUs."""
-    from accelenv.knowledge import framework_gaps
-
-    capabilities = accelerators.of(lock.variant.target).capabilities(gpus)
-    return [gap for gap in framework_gaps.for_lock(lock) if any(map(gap.includes, capabilities))]
+    capabilities = accelerators.of(lock.target).capabilities(gpus)
+    return [gap for gap in lock.gaps if any(map(gap.includes, capabilities))]
 
 
 def require_device(target: Target, gpus: Gpus, alternative: str = "") -> None:
@@ -39,11 +37,8 @@ def require_device(target: Target, gpus: Gpus, alternative: str = "") -> None:
 
 def best_target(targets: Iterable[Target], system: System, gpus: Gpus) -> tuple[Target, Obstacle | None]:
     """The first target whose GPU works. Otherwise the CPU target, with the reason if this machine does have a GPU."""
-    targets = list(targets)
     fitting = [target for target in targets if system.platform in target.platforms]
     if not fitting:
-        for target in targets:
-            target.require_served(system.platform)
         raise MachineCannot(
             f"No target serves {system.platform}.",
             "accelenv needs Linux on x86-64 or Arm, or a Mac with Apple silicon.",

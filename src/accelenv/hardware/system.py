@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
 
 
 class System(NamedTuple):
@@ -30,12 +29,10 @@ def this_system() -> System:
     return System(f"{name.sysname.lower()}-{'64' if name.machine == 'x86_64' else name.machine}", glibc)
 
 
-def variant_for(target: Target, system: System) -> Variant:
-    target.require_served(system.platform)
-    if system.platform not in target.platforms:
+def require_platform(target: Target, platform: str) -> None:
+    if platform not in target.platforms:
         needs = "a Mac with Apple silicon" if target.platforms == ["osx-arm64"] else " or ".join(target.platforms)
         raise MachineCannot(
-            f"Not run: {target.name} needs {needs}, and this machine is {system.platform}.",
+            f"Not run: {target.name} needs {needs}, and this machine is {platform}.",
             "Leave the target out to get the one that fits this machine.",
         )
-    return Variant(target, target.platform(system.platform))

@@ -45,7 +45,7 @@ def packages_of(job: Job, launcher: Launcher, saved_lock: Path | None) -> Packag
     if isinstance(runtime, NativeRuntime) and (lock := runtime.lock):
         by_hand = sorted(map(str, unlocked.find(lock, runtime.environment)))
         prefix = str(runtime.environment.prefix)
-        return Packages(target, lock.digest, lock.variant.platform.name, prefix, str(saved_lock), by_hand)
+        return Packages(target, lock.digest, lock.platform.name, prefix, str(saved_lock), by_hand)
     if isinstance(runtime, ApptainerRuntime):
         wanted = runtime.wanted
         digest = None if wanted.source else wanted.recipe.lock.digest

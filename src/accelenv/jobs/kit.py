@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from accelenv.base import resources
 from accelenv.base.home import Home
-from accelenv.project.workspace import Workspace
+from accelenv.project.locks import Locks
 
 _MAIN = b"""import os
 
@@ -30,11 +30,12 @@ class Kit(NamedTuple):
     files: dict[str, bytes]
 
     @classmethod
-    def of(cls, workspace: Workspace, locks_folder: Path | None = None) -> Kit:
+    def of(cls, locks: Locks, home: Home) -> Kit:
         files = {"__main__.py": _MAIN, f"accelenv/data/{resources.JOB_MARKER}": b""}
-        files |= {name: path.read_bytes() for name, path in _sources(locks_folder or workspace.locks_folder).items()}
+        files |= {f"accelenv/data/envs/{name}": text.encode() for name, text in locks.without_packages().items()}
+        files |= {name: path.read_bytes() for name, path in _sources().items()}
         digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
-        return cls(workspace.home.kits / digest[:12], files)
+        return cls(home.kits / digest[:12], files)
 
     def is_whole(self) -> bool:
         return all((self.folder / name).exists() for name in self.files)  # a scratch disk may have purged some
@@ -49,8 +50,8 @@ class Kit(NamedTuple):
                 shutil.move(scratch / "file", self.folder / name)
 
 
-def _sources(locks_folder: Path) -> dict[str, Path]:
-    found = {"accelenv/data/envs/targets.toml": locks_folder / "targets.toml"}
+def _sources() -> dict[str, Path]:
+    found: dict[str, Path] = {}
     for name in ("accelenv", "accelenv_guest", "pynvml", "tomli"):
         spec = importlib.util.find_spec(name)
         if spec and spec.origin:

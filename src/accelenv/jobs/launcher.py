@@ -60,7 +60,7 @@ class Launcher:
 def native(job: Job, runtime: NativeRuntime) -> Launcher:
     if job.mounts:
         raise BadInput("A native job already sees the node's files.", "Drop --mount, or add `--image`.")
-    kit, exports = Kit.of(runtime.workspace, job.target.folder.parent), _exports(runtime.workspace)
+    kit, exports = Kit.of(runtime.workspace.locks, runtime.workspace.home), _exports(runtime.workspace)
     needs = [runtime.environment.prefix, kit.folder]
     python = JobPython.needed_for(runtime.lock, runtime.workspace) if runtime.lock else None
     if python is None:
@@ -72,7 +72,7 @@ def native(job: Job, runtime: NativeRuntime) -> Launcher:
 
 
 def in_apptainer(job: Job, workspace: Workspace, settings: Mapping[str, Any]) -> Launcher:
-    recipe = Recipe.of(job.target, this_system().platform)
+    recipe = Recipe.of(workspace, job.target, this_system().platform)
     wanted = sif.WantedSif.of(recipe, workspace, settings.get("image_from"), settings.get("registry"))
     exports, project = _exports(workspace), workspace.project
     folders = [*([project.root] if project else []), job.folder, *map(Path, exports.values())]
@@ -84,7 +84,7 @@ def in_apptainer(job: Job, workspace: Workspace, settings: Mapping[str, Any]) ->
     return Launcher(words, exports, runtime, needs=[wanted.path], device_flags=runtime.device_flags)
 
 
-def in_registry(job: Job, settings: Mapping[str, Any], *, dry_run: bool) -> Launcher:
+def in_registry(job: Job, workspace: Workspace, settings: Mapping[str, Any], *, dry_run: bool) -> Launcher:
     from accelenv.runtimes.publishing import pull
     from accelenv.runtimes.publishing.registry import Registry
     from accelenv.runtimes.publishing.signing import Trust
@@ -95,7 +95,7 @@ def in_registry(job: Job, settings: Mapping[str, Any], *, dry_run: bool) -> Laun
                 f"{given!r} is not an image by digest.", "Give what `accelenv push` printed: NAME@sha256:..."
             )
         return Launcher(["accelenv"], image=given)
-    recipe = Recipe.of(job.target, "linux-64")
+    recipe = Recipe.of(workspace, job.target, "linux-64")
     repository = "REGISTRY/accelenv"
     try:
         registry = Registry.from_settings(settings.get("registry"), job.environ)

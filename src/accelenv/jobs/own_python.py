@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from accelenv.base import lease, progress
+from accelenv.base import lease, progress, resources
 from accelenv.environments.store import Environment
 from accelenv.knowledge.platforms import Platform, version_numbers
-from accelenv.model import targets
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
-from accelenv.project.workspace import Workspace
+from accelenv.project.workspace import Workspace, locks_in
 
 _NAME = "job-python"
 # accelenv runs on 3.10 only with tomli, which the login node's Python may not have for the kit to copy.
@@ -28,9 +26,9 @@ class JobPython(NamedTuple):
     @classmethod
     def needed_for(cls, lock: Lock, workspace: Workspace) -> JobPython | None:
         """Return None if the lock's own Python can run the kit."""
-        if version_numbers(lock.conda.python_version) >= _OLDEST_FOR_THE_KIT:
+        if version_numbers(lock.python_version) >= _OLDEST_FOR_THE_KIT:
             return None
-        own = _only_python(lock.variant.platform)
+        own = _only_python(lock.platform)
         return cls(own, Environment(workspace.home.environments / f"{_NAME}-{own.digest[:12]}"))
 
     def is_whole(self) -> bool:
@@ -41,7 +39,7 @@ class JobPython(NamedTuple):
             return False
         # A scratch disk may have purged some files, and the job would find out hours later.
         installed = packages.installed(prefix)
-        has_all = {each.name for each in installed} >= {each.name for each in self.lock.conda.packages}
+        has_all = {each.name for each in installed} >= {each.name for each in self.lock.conda}
         return has_all and not files.damaged(prefix, installed, read_contents=False)
 
     def install(self, workspace: Workspace) -> None:
@@ -54,7 +52,7 @@ class JobPython(NamedTuple):
                 if not self.is_whole():  # whoever held the lease may have made it
                     conda = Conda(held, Sources.from_settings(workspace.environ))
                     if self.environment.receipt():  # whatever purged it has been in the cache too
-                        conda.evict(self.lock.conda.packages)
+                        conda.evict(self.lock.conda)
                     self.environment.delete()
                     with progress.step("installing a newer Python for accelenv's own part of the job") as update:
                         conda.install(self.lock, self.environment.prefix, update)
@@ -64,9 +62,5 @@ class JobPython(NamedTuple):
 
 def _only_python(platform: Platform) -> Lock:
     """Cut the shipped cpu lock down to Python and what it depends on, so nothing has to be solved."""
-    cpu = targets.find("cpu")
-    whole = Lock.load(Variant(cpu, platform))
-    variant = Variant(cpu._replace(name=_NAME), platform)
-    return Lock(
-        variant, whole.conda._replace(packages=whole.conda.python_and_its_needs()), whole.pip._replace(wheels=[])
-    )
+    lock = locks_in(resources.TARGETS).lock("cpu", platform.name).only_python()
+    return lock._replace(target=lock.target._replace(name=_NAME))

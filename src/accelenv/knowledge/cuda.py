@@ -35,6 +35,7 @@ class Cuda(NamedTuple):
     major: int
     oldest_driver: str
     architectures: list[str]  # compute capabilities, such as "8.6"
+    torch: str = ""  # in a project, the release whose build this describes
 
     @classmethod
     def of(cls, release: str, architectures: Iterable[str] = ()) -> Cuda:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.platforms import version_numbers
-
-if TYPE_CHECKING:
-    from accelenv.model.lock import Lock
 
 
 class Gap(NamedTuple):
@@ -39,12 +36,6 @@ def for_versions(versions: Mapping[str, str], platform: str) -> list[Gap]:
         for gap in _all()
         if gap.platform == platform and gap.framework in versions and _is_in(versions[gap.framework], gap.versions)
     ]
-
-
-def for_lock(lock: Lock) -> list[Gap]:
-    target, versions = lock.variant.target, lock.headline_versions
-    on_gpu = {name: versions[name] for name in target.on_device if name in versions and target.cuda}
-    return for_versions(on_gpu, lock.variant.platform.name)
 
 
 def is_in_any(capability: str) -> bool:

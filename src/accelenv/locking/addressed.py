@@ -13,14 +13,15 @@ from urllib.parse import urldefrag
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
+from accelenv.base import secrets
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import canonical_name
 from accelenv.locking import metadata as read_metadata
-from accelenv.model.requirement import Entry, SourcePackage
-from accelenv.network.downloads import Downloads, split_git_address
-from accelenv.project import credentials
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
+from accelenv.model.requirement import Requirement, SourcePackage
+from accelenv.network.downloads import Downloads
 from accelenv.repository import local_sources, source_package
+from accelenv.tools import cloning
 from accelenv.tools.uv import Uv
 
 
@@ -34,21 +35,27 @@ class AddressedPackage(NamedTuple):
 class AddressedPackages:
     """Fetches each once, and reads its metadata without building it."""
 
-    def __init__(self, root: Path, downloads: Downloads, uv: Uv, commits: Mapping[str, str]) -> None:
+    def __init__(self, uv: Uv, commits: Mapping[str, str]) -> None:
         """`commits` has what each git address meant when it was locked before, so that a branch doesn't move."""
-        self._root, self._downloads, self._uv, self._commits = root, downloads, uv, commits
+        self._uv, self._commits = uv, commits
+        self._root, self._downloads = uv.sources.local_packages, Downloads(uv.lease, uv.sources)
         self.found: dict[str, AddressedPackage] = {}
 
-    def get(self, entry: Entry) -> AddressedPackage:
+    def commits(self) -> dict[str, str]:
+        return {text: each.wheel.sha256 for text, each in self.found.items() if each.wheel.git}
+
+    def get(self, entry: Requirement) -> AddressedPackage:
         if entry.text not in self.found:
-            credentials.refuse_in(entry.text)
+            secrets.refuse_in_locked_address(entry.text)
             fetch = {"git": self._from_git, "url": self._from_url, "path": self._from_path}[entry.kind]
             self.found[entry.text] = fetch(entry.text)
         return self.found[entry.text]
 
     def _from_git(self, address: str) -> AddressedPackage:
-        repository, revision, folder = split_git_address(address)
-        checkout, commit = self._downloads.checkout(repository, self._commits.get(address) or revision)
+        repository, revision, folder = cloning.split_address(address)
+        checkout, commit = cloning.checkout(
+            self._uv.lease, self._uv.sources, repository, self._commits.get(address) or revision
+        )
         exact = f"git+{repository}@{commit}" + (f"#subdirectory={folder}" if folder else "")
         return self._of_source(checkout / folder, Wheel("", "", commit, "", git=exact))
 

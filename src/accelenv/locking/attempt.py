@@ -9,36 +9,38 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
 from accelenv.base import messages
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
 from accelenv.knowledge.names import is_gpu_runtime, package_name
 from accelenv.knowledge.packages import FRAMEWORK_OF, NOT_LINKED_TO_TORCH, TENSORFLOWS
 from accelenv.locking import compatibility, conda_side, frameworks
-from accelenv.locking import requirements as wishes
 from accelenv.locking.addressed import AddressedPackage
 from accelenv.locking.frameworks import GpuSupport
-from accelenv.locking.request import FitTask, NoFit, Plan, Solvers
-from accelenv.locking.resolver import Resolver, Solution
+from accelenv.locking.resolver import Resolver
+from accelenv.locking.task import NoSolution, Plan, Task
+from accelenv.locking.tools import Tools
 from accelenv.locking.wheel_files import best_file
-from accelenv.model.requirement import Entry
+from accelenv.model.definition import Reported
+from accelenv.model.requirement import Requirement, applying
 from accelenv.model.targets import BACKENDS
-from accelenv.tools import stand_ins
+from accelenv.tools.uv_resolving import Problem, Solution
 
-_FROM_CONDA_WITH_TORCH = ("torch", "torchvision", "torchaudio")
+_FROM_CONDA_WITH_TORCH = ("torch", *RELEASED_WITH_TORCH)
 
 
 @dataclass
 class Fit:
-    task: FitTask
+    task: Task
     plan: Plan
     conda: conda_side.CondaChoice
     resolver: Resolver
     solution: Solution = field(default_factory=dict)
     direct: list[str] = field(default_factory=list)
     addressed: list[AddressedPackage] = field(default_factory=list)
-    reported: list[stand_ins.Reported] = field(default_factory=list)
+    reported: list[Reported] = field(default_factory=list)
     gpu_support: list[GpuSupport] = field(default_factory=list)
     completions: dict[str, str] = field(default_factory=dict)  # added lines, each with the framework that it completes
     deployed: set[str] | None = None  # the part of the solution that isn't only for development, if any is
@@ -59,27 +61,32 @@ class Fit:
         return [name for name in BACKENDS if name in present]
 
 
-def attempt(task: FitTask, plan: Plan, solvers: Solvers) -> Fit:
-    conda = conda_side.choose(task, plan, solvers)
-    entries = wishes.applying([*task.entries, *conda.as_wheels], plan.platform, conda.python_version)
+def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
+    conda = conda_side.choose(task, plan, tools)
+    entries = applying([*task.entries, *conda.as_wheels], plan.platform, conda.python_version)
 
     def texts(kind: str) -> list[str]:
         return [entry.text for entry in entries if entry.kind == kind]
 
-    own = {wishes.name_of(entry) for entry in entries}
-    skipped = [name for name in task.steering.skip if name not in own]
-    fit = Fit(task, plan, conda, Resolver(solvers, plan, conda.python_version, texts("override"), skipped))
+    own = {entry.package for entry in entries}
+    skipped = [name for name in task.options.skip if name not in own]
+    problem = Problem(
+        task.base.target, plan.platform, conda.python_version, overrides=texts("override"), excluded=skipped
+    )
+    fit = Fit(task, plan, conda, Resolver(tools, plan, problem))
     fit.warnings += conda.warnings
     if conda.as_wheels:
-        fit.notes.append(f"as wheels, not from conda: {messages.some_of(map(wishes.name_of, conda.as_wheels), 12)}")
+        fit.notes.append(
+            f"as wheels, not from conda: {messages.some_of((each.package for each in conda.as_wheels), 12)}"
+        )
     for name, version in conda.fixed.items():
         fit.resolver.stand_in(name, version)
-    entries = [each for each in entries if each.kind == "pip"] + _stand_in_for_addressed(entries, fit, solvers)
+    entries = [each for each in entries if each.kind == "pip"] + stand_in_for_addressed(entries, fit, tools)
     asked, unused = frameworks.for_target(entries, task, plan)
     if unused:
         fit.notes.append(f"left out where there is no NVIDIA GPU: {messages.some_of(unused, 8)}")
     fit.direct = list(dict.fromkeys(each.name for each in asked))
-    _use_vendors_index(fit, asked, solvers)
+    _take_reported_wheels(fit, asked)
 
     # uv settles the earlier requirements first. The frameworks come last, so that they follow the project's packages.
     ordered = sorted(asked, key=lambda each: (each.name in FRAMEWORK_OF, each.name in task.base.distributions))
@@ -88,37 +95,38 @@ def attempt(task: FitTask, plan: Plan, solvers: Solvers) -> Fit:
     forced = _find_versions(fit, requirements, constraints, frameworks.caps(task))
     frameworks.require_cuda_build(task, fit.versions)
     if "numpy" in conda.fixed and not plan.conda_numpy_1 and any("numpy" in each.lower() for each in forced):
-        return attempt(task, plan._replace(conda_numpy_1=True), solvers)  # it was conda's choice, not the project's
-    present = {*task.steering.skip, *own, *(package.name for package in conda.packages)}
+        return attempt(task, plan._replace(conda_numpy_1=True), tools)  # it was conda's choice, not the project's
+    present = {*task.options.skip, *own, *(package.name for package in conda.packages)}
     if lacking := [name for name in compatibility.needed_libraries(fit.solution) if name not in present]:
-        added = [Entry("conda", name, "a library that a wheel needs") for name in lacking]
-        return attempt(task._replace(entries=[*task.entries, *added]), plan, solvers)
+        added = [Requirement("conda", name, "a library that a wheel needs", origin="target") for name in lacking]
+        return attempt(task._replace(entries=[*task.entries, *added]), plan, tools)
     fit.warnings += [f"{problem}, and the project's pins don't allow that. It may not work." for problem in forced]
-    _suit_to_hardware(fit, requirements, constraints, asked, solvers)
+    _suit_to_hardware(fit, requirements, constraints, asked, tools)
     return fit
 
 
-def _stand_in_for_addressed(entries: list[Entry], fit: Fit, solvers: Solvers) -> list[Entry]:
+def stand_in_for_addressed(entries: list[Requirement], fit: Fit, tools: Tools) -> list[Requirement]:
     """Returns a plain requirement for each package that has an address, which the resolver then finds stood in for."""
-    waiting, plain = [each for each in entries if each.kind in wishes.ADDRESSED], []
+    waiting, plain = [each for each in entries if each.has_address], []
     while waiting:
         entry = waiting.pop(0)
-        package = solvers.addressed.get(entry)
+        package = tools.addressed.get(entry)
         name, metadata, python = package.wheel.name, package.metadata, fit.conda.python_version
-        if name in fit.task.steering.skip and entry.place != wishes.SETTINGS:
+        if name in fit.task.options.skip and entry.origin == "file":
             continue
-        plain.append(Entry("pip", f"{name}[{','.join(entry.extras)}]", entry.place))
+        plain.append(Requirement("pip", f"{name}[{','.join(entry.extras)}]", entry.place, origin=entry.origin))
         if any(each.wheel.name == name for each in fit.addressed):
             continue
         if python not in SpecifierSet(metadata.requires_python) or (
             package.tags and package.tags.isdisjoint(fit.resolver.ranks)
         ):
-            raise NoFit(f"  {name} {metadata.version} is not for Python {python} on {fit.plan.platform.name}.", [name])
-        requires = [Requirement(line) for line in metadata.requires]
+            raise NoSolution(
+                f"  {name} {metadata.version} is not for Python {python} on {fit.plan.platform.name}.", [name]
+            )
+        requires = [Pep508(line) for line in metadata.requires]
         for each in (each for each in requires if each.url):
-            inner = wishes.entry_of_setting(str(each))._replace(place=entry.place)
-            for extra in ("", *entry.extras):
-                waiting += wishes.applying([inner], fit.plan.platform, python, extra)
+            inner = Requirement.of_pip(str(each), entry.place, entry.origin)
+            waiting += [inner for extra in ("", *entry.extras) if inner.applies(fit.plan.platform, python, extra)]
             each.url = None
         # An extension that imports torch to build needs it to run, whether or not it says so.
         needed = ["torch"] if package.wheel.build in ("torch", "cuda") else []
@@ -127,16 +135,13 @@ def _stand_in_for_addressed(entries: list[Entry], fit: Fit, solvers: Solvers) ->
     return plain
 
 
-def _use_vendors_index(fit: Fit, asked: list[Requirement], solvers: Solvers) -> None:
+def _take_reported_wheels(fit: Fit, asked: list[Pep508]) -> None:
+    """While the target's lock has only reported hashes, its index may be out of reach. Its own versions need none."""
     base, resolver = fit.task.base, fit.resolver
-    if not (vendor := base.variant.target.vendor):
-        return
-    resolver.vendor = (solvers.uv.sources.vendor_address(fit.task.base_spec), vendor.packages)
-    # While the target's lock has only reported hashes, its index may be out of reach. Its own versions need none.
-    reported = [each for each in stand_ins.reported_wheels(base.variant) if each.wheel in base.pip.wheels]
+    reported = [each for each in fit.task.definition.reported if each.wheel in base.wheels]
     versions = {each.wheel.name: each.wheel.version for each in reported}
     is_met = all(versions[each.name] in each.specifier for each in asked if each.name in versions)
-    if is_met and base.conda.python_version.startswith(f"{fit.plan.python}."):
+    if is_met and base.python_version.startswith(f"{fit.plan.python}."):
         fit.reported = reported
         for each in reported:
             resolver.stand_in(each.wheel.name, each.wheel.version, each.requires)
@@ -149,7 +154,7 @@ def _find_versions(fit: Fit, requirements: list[str], constraints: list[str], ca
         try:
             fit.solution, forced = compatibility.resolve(fit.resolver, requirements, limits, fit.task.preferred)
             break
-        except NoFit as failure:
+        except NoSolution as failure:
             # A cap is only a preference. If it is part of the reason, its whole framework is let go.
             mentioned = {FRAMEWORK_OF[name] for name in caps if name in failure.mentioned}
             if not mentioned:
@@ -160,16 +165,16 @@ def _find_versions(fit: Fit, requirements: list[str], constraints: list[str], ca
 
 
 def _suit_to_hardware(
-    fit: Fit, requirements: list[str], constraints: list[str], asked: list[Requirement], solvers: Solvers
+    fit: Fit, requirements: list[str], constraints: list[str], asked: list[Pep508], tools: Tools
 ) -> None:
     task, versions = fit.task, fit.versions
     held = {*map(package_name, requirements), *FRAMEWORK_OF} & set(versions) - set(fit.resolver.stood_in)
     constraints = [*constraints, *(f"{name}=={versions[name]}" for name in sorted(held - {*TENSORFLOWS, "jaxlib"}))]
     changes_before, stood_in = dict(fit.resolver.stood_in), fit.resolver.stood_in
-    needed = fit.completions = dict.fromkeys(_take_cpu_torch(fit, solvers), "torch")
+    needed = fit.completions = dict.fromkeys(_take_cpu_torch(fit, tools), "torch")
     if "jax" in versions and "jaxlib" not in versions:  # before 0.4.30, JAX didn't require it
         needed[f"jaxlib<={versions['jax']}"] = "jax"
-    if "torch" not in versions and _has_torch_extension(fit, solvers):
+    if "torch" not in versions and _has_torch_extension(fit, tools):
         needed["torch"] = ""
 
     failure = None
@@ -186,7 +191,7 @@ def _suit_to_hardware(
                     fit.solution, _ = compatibility.resolve(
                         fit.resolver, requirements + wanted, constraints.copy(), preferred
                     )
-            except NoFit as caught:
+            except NoSolution as caught:
                 failure = caught
                 fit.why_not_on_gpu = caught.reason if count and not added else fit.why_not_on_gpu
                 continue
@@ -204,22 +209,22 @@ def _keep_one_tensorflow(fit: Fit, kept: str, versions: Mapping[str, str]) -> li
     return [f"{kept}=={versions[present[-1]]}"] if present else []
 
 
-def _has_torch_extension(fit: Fit, solvers: Solvers) -> bool:
+def _has_torch_extension(fit: Fit, tools: Tools) -> bool:
     archives = (
         package["sdist"]
         for package in fit.solution.values()
         if "sdist" in package and not best_file(package, fit.resolver.ranks)
     )
     return any(
-        solvers.releases.build_kind(each["url"], each.get("hashes", {}).get("sha256", "")) in ("torch", "cuda")
+        tools.releases.build_kind(each["url"], each.get("hashes", {}).get("sha256", "")) in ("torch", "cuda")
         for each in archives
     )
 
 
-def _take_cpu_torch(fit: Fit, solvers: Solvers) -> list[str]:
+def _take_cpu_torch(fit: Fit, tools: Tools) -> list[str]:
     """Where the target's torch is conda's CPU build, take that. Returns what the wheel required and is still needed."""
     task, versions, resolver = fit.task, fit.versions, fit.resolver
-    if "torch" not in versions or "torch" not in task.base.conda.provided or "torch" in resolver.stood_in:
+    if "torch" not in versions or "torch" not in task.base.provided or "torch" in resolver.stood_in:
         return []
     torch = f"torch {versions['torch']}"
     # A compiled wheel is linked to the libraries of torch's own wheel. The target's own are known to work.
@@ -236,9 +241,9 @@ def _take_cpu_torch(fit: Fit, solvers: Solvers) -> list[str]:
             f"{', '.join(bound)} needs the wheel of {torch}, so the CPU target has that CUDA build too."
         )
         return []
-    choice = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, solvers)
+    choice = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, tools)
     if choice is None:
-        other = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, solvers, any_python=True)
+        other = conda_side.with_cpu_torch(fit.conda, versions, task, fit.plan, tools, any_python=True)
         fit.better_python = other.python_version.rpartition(".")[0] if other else ""
         companions = "".join(f" and {name}" for name in _FROM_CONDA_WITH_TORCH[1:] if name in versions)
         fit.warnings.append(

@@ -11,9 +11,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from accelenv.knowledge import packages as knowledge
-from accelenv.locking.request import NoFit
-from accelenv.locking.resolver import Resolver, Solution
+from accelenv.locking.resolver import Resolver
+from accelenv.locking.task import NoSolution
 from accelenv.locking.wheel_files import best_file, file_name
+from accelenv.tools.uv_resolving import Solution
 
 _FIRST_BUILDS_FOR_NUMPY_2 = "2024-03-30"  # when its first release candidate came out
 
@@ -30,7 +31,7 @@ def resolve(
     solution, forced = resolver.resolve(requirements, constraints, preferred), []
     while mismatch := next((each for each in _mismatches(solution, resolver) if each.problem not in forced), None):
         for remedy in mismatch.remedies:
-            with contextlib.suppress(NoFit):
+            with contextlib.suppress(NoSolution):
                 if not set(remedy) <= set(constraints):  # else an override of the project's defeats it
                     solution = resolver.resolve(requirements, [*constraints, *remedy], preferred)
                     constraints += remedy

@@ -6,32 +6,36 @@ import contextlib
 import fnmatch
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from rattler import MatchSpec, Version, VersionSpec
 
 from accelenv.base import messages
 from accelenv.base.errors import Unsolvable
+from accelenv.knowledge import names
 from accelenv.knowledge import packages as knowledge
+from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
 from accelenv.knowledge.names import package_name
-from accelenv.locking import requirements as wishes
-from accelenv.locking.request import FitTask, NoFit, Plan, Solvers
-from accelenv.model.requirement import Entry
-from accelenv.project.conda_lock import CondaPackage
+from accelenv.knowledge.platforms import Platform
+from accelenv.locking.requirements import as_wheel
+from accelenv.locking.task import NoSolution, Plan, Task
+from accelenv.locking.tools import Tools
+from accelenv.model.packages import CondaPackage, conda_name, needed_by
+from accelenv.model.requirement import Requirement, applying
 from accelenv.tools.conda import Offer
 
 # conda's names for what must come from the target, whichever conda package asks for it.
-_FRAMEWORKS = {"pytorch": "torch", **{name: name for name in knowledge.FRAMEWORK_OF if name != "torch"}}
+_FRAMEWORKS = {names.conda_name(name): name for name in knowledge.FRAMEWORK_OF}
 PATCHES = range(40)
 
 
 class CondaChoice(NamedTuple):
     specs: list[str]
     packages: list[CondaPackage]
-    as_wheels: list[Entry]  # conda lines that pip is to meet instead
+    as_wheels: list[Requirement]  # conda lines that pip is to meet instead
     warnings: list[str]
 
     @property
@@ -43,46 +47,48 @@ class CondaChoice(NamedTuple):
         """The distributions that must stay conda's, as conda packages were built on them. Others can give way."""
         for_python = {package_name(each.name) for each in self.packages if "python" in map(package_name, each.depends)}
         asked = [spec for spec in self.specs if package_name(spec) in for_python - {"pip"}]
-        needed = closure(self.packages, asked, cut_off={"python"})
+        needed = needed_by(asked, self.packages, cut_off=["python"])
         provided = {name: version for package in needed for name, version in package.provides.items()}
         named = {package_name(spec) for spec in asked}
         return {name: version for name, version in provided.items() if name != "setuptools" or name in named}
 
 
-def choose(task: FitTask, plan: Plan, solvers: Solvers) -> CondaChoice:
-    entries = wishes.applying(
-        (each for each in task.entries if each.kind == "conda"), plan.platform, f"{plan.python}.39"
-    )
-    specs, as_wheels, warnings = _sorted_out(entries, task, plan, solvers)
+def choose(task: Task, plan: Plan, tools: Tools) -> CondaChoice:
+    entries = applying((each for each in task.entries if each.kind == "conda"), plan.platform, f"{plan.python}.39")
+    specs, as_wheels, warnings = _sorted_out(entries, task, plan, tools)
     named = {"python", *_FRAMEWORKS, *map(package_name, specs)}
-    specs = [*(spec for spec in task.base_spec.conda if package_name(spec) not in named), *specs]
+    specs = [*(spec for spec in task.definition.conda if package_name(spec) not in named), *specs]
     python, limits = _python_spec(task, plan), ["numpy<2"] if plan.conda_numpy_1 else []
     try:
-        packages = solve([python, *specs], task, plan, solvers, limits, cut_off=list(_FRAMEWORKS))
-    except NoFit:
+        packages = solve([python, *specs], task, plan.platform, tools, limits, cut_off=list(_FRAMEWORKS))
+    except NoSolution:
         if python == f"python={plan.python}":
             raise
-        packages = solve([f"python={plan.python}", *specs], task, plan, solvers, limits, cut_off=list(_FRAMEWORKS))
+        packages = solve(
+            [f"python={plan.python}", *specs], task, plan.platform, tools, limits, cut_off=list(_FRAMEWORKS)
+        )
         taken = next(package.version for package in packages if package.name == "python")
         warnings.append(f"PIN NOT MET: conda can't give {python} with these packages, so Python is {taken}.")
         python = f"python={plan.python}"
-    with contextlib.suppress(NoFit):  # the solve for wheels then names the line
+    with contextlib.suppress(NoSolution):  # the solve for wheels then names the line
         while pins := set(_unmet_wheel_pins(CondaChoice(specs, packages, as_wheels, []), task, plan)) - set(limits):
             limits += sorted(pins)
-            packages = solve([python, *specs], task, plan, solvers, limits, cut_off=list(_FRAMEWORKS))
+            packages = solve([python, *specs], task, plan.platform, tools, limits, cut_off=list(_FRAMEWORKS))
     # A package that only conda has keeps the target's framework in place of conda's.
     for dependency in dict.fromkeys(each for package in packages for each in package.depends):
         if name := _FRAMEWORKS.get(package_name(dependency)):
-            as_wheels += filter(None, [wishes.as_wheel(Entry("conda", dependency, "a conda package"), name)])
+            as_wheels += filter(
+                None, [as_wheel(Requirement("conda", dependency, "a conda package", origin="target"), name)]
+            )
     return CondaChoice([python, *specs], packages, as_wheels, warnings)
 
 
-def _unmet_wheel_pins(choice: CondaChoice, task: FitTask, plan: Plan) -> list[str]:
+def _unmet_wheel_pins(choice: CondaChoice, task: Task, plan: Plan) -> list[str]:
     """In conda's words, the project's pins on distributions which its conda packages bring in another version."""
     lines = [*(entry for entry in task.entries if entry.kind in ("pip", "constraint")), *choice.as_wheels]
     fixed, pins = choice.fixed, []
-    for entry in wishes.applying(lines, plan.platform, choice.python_version):
-        name, versions = wishes.name_of(entry), Requirement(entry.text).specifier
+    for entry in applying(lines, plan.platform, choice.python_version):
+        name, versions = entry.package, Pep508(entry.text).specifier
         if name in fixed and not versions.contains(fixed[name], prereleases=True):
             in_conda = ",".join(str(each).removeprefix("==") if "*" in each.version else str(each) for each in versions)
             pins += [f"{package.name} {in_conda}" for package in choice.packages if name in package.provides]
@@ -92,80 +98,63 @@ def _unmet_wheel_pins(choice: CondaChoice, task: FitTask, plan: Plan) -> list[st
 def with_cpu_torch(
     choice: CondaChoice,
     versions: Mapping[str, str],
-    task: FitTask,
+    task: Task,
     plan: Plan,
-    solvers: Solvers,
+    tools: Tools,
     any_python: bool = False,
 ) -> CondaChoice | None:
     """The choice with CPU builds of torch, torchvision and torchaudio, if the channels have all that are needed."""
-    own = {package_name(spec): spec for spec in task.base_spec.conda}
+    own = {package_name(spec): spec for spec in task.definition.conda}
     numpy = [f"numpy={versions['numpy'].partition('.')[0]}"] if "numpy" in versions else []
     for torch_build in ("cpu_mkl*", "cpu*"):
         specs = [spec for spec in choice.specs if not (any_python and package_name(spec) == "python")]
-        for name, wheel in (("pytorch", "torch"), ("torchvision", "torchvision"), ("torchaudio", "torchaudio")):
+        for wheel in ("torch", *RELEASED_WITH_TORCH):
             if wheel in versions:
-                is_default = name in own and task.base.conda.provided.get(wheel) == versions[wheel]
-                build = torch_build if name == "pytorch" else "cpu*"
+                name = names.conda_name(wheel)
+                is_default = name in own and task.base.provided.get(wheel) == versions[wheel]
+                build = torch_build if wheel == "torch" else "cpu*"
                 specs.append(own[name] if is_default else f"{name}={versions[wheel]}={build}")
         kept = task._replace(preferred_conda=[*task.preferred_conda, *choice.packages] if not any_python else [])
         try:
-            return choice._replace(specs=specs, packages=solve(specs, kept, plan, solvers, constraints=numpy))
-        except NoFit:
+            return choice._replace(specs=specs, packages=solve(specs, kept, plan.platform, tools, constraints=numpy))
+        except NoSolution:
             continue
     return None
 
 
 def solve(
     specs: Sequence[str],
-    task: FitTask,
-    plan: Plan,
-    solvers: Solvers,
+    task: Task,
+    platform: Platform,
+    tools: Tools,
     constraints: Sequence[str] = (),
     cut_off: Sequence[str] = (),
 ) -> list[CondaPackage]:
-    kept = list({package.name: package for package in task.preferred_conda}.values())
-    if (found := _from_kept(specs, constraints, kept)) is not None:
+    kept = list({each.name: each for each in task.preferred_conda if each.channel in task.channels}.values())
+    if task.trusts_earlier and (found := _from_kept(specs, constraints, kept)) is not None:
         return found
-    question = json.dumps([plan.platform, task.channels, specs, constraints, cut_off, [each.sha256 for each in kept]])
-    if question not in solvers.conda_answers:
+    question = json.dumps([platform, task.channels, specs, constraints, cut_off, [each.sha256 for each in kept]])
+    if question not in tools.conda_answers:
+        known = kept if task.trusts_earlier else task.base.conda
         try:
-            solvers.conda_answers[question] = solvers.conda.solve_specs(
-                plan.platform, task.channels, specs, kept, kept, constraints=constraints, cut_off=cut_off
+            tools.conda_answers[question] = tools.conda.solve(
+                platform, task.channels, specs, kept, known, constraints=constraints, cut_off=cut_off
             )
         except Unsolvable as error:
-            # rattler starts a line with each spec that is at fault, and indents the reasons below it.
-            heads = " ".join(line for line in error.problem.splitlines() if not line.startswith((" ", "│")))
-            names = [name for name in map(package_name, specs) if name in map(package_name, heads.split())]
-            solvers.conda_answers[question] = NoFit(messages.quote(error.problem), names)
-    if isinstance(answer := solvers.conda_answers[question], NoFit):
+            tools.conda_answers[question] = NoSolution(messages.quote(error.problem), error.names)
+    if isinstance(answer := tools.conda_answers[question], NoSolution):
         raise answer
     return list(answer)
 
 
-def closure(packages: Iterable[CondaPackage], specs: Iterable[str], cut_off: set[str]) -> list[CondaPackage]:
-    waiting, found = {package.name: package for package in packages}, []
-    names = [*map(_conda_name, specs)]
-    while names:
-        name = names.pop()
-        if name not in cut_off and (package := waiting.pop(name, None)):
-            found.append(package)
-            names += map(_conda_name, package.depends)
-    return found
-
-
 def _from_kept(specs: Sequence[str], constraints: Sequence[str], kept: list[CondaPackage]) -> list[CondaPackage] | None:
     """The part of an earlier solution that meets the specs, which spares the solver and the network."""
-    found = {package.name: package for package in closure(kept, specs, set())}
+    found = {package.name: package for package in needed_by(specs, kept)}
     needed = [*specs, *(each for package in found.values() for each in package.depends if not each.startswith("__"))]
     limits = [*constraints, *(each for package in found.values() for each in package.constrains)]
-    needed += [each for each in limits if _conda_name(each) in found]
-    is_met = all(_conda_name(each) in found and _matches(each, found[_conda_name(each)]) for each in needed)
+    needed += [each for each in limits if conda_name(each) in found]
+    is_met = all(conda_name(each) in found and _matches(each, found[conda_name(each)]) for each in needed)
     return list(found.values()) if is_met else None
-
-
-def _conda_name(spec: str) -> str:
-    """Unlike PyPI, conda tells `typing-extensions` from `typing_extensions`."""
-    return re.split(r"[^\w.-]", spec.strip(), maxsplit=1)[0].lower()
 
 
 def _matches(text: str, package: CondaPackage) -> bool:
@@ -177,29 +166,29 @@ def _admits(spec: MatchSpec, version: str) -> bool:
     return not spec.version or bool(VersionSpec(str(spec.version)).matches(Version(version)))
 
 
-def _python_spec(task: FitTask, plan: Plan) -> str:
-    asked = wishes.applying((each for each in task.entries if each.kind == "python"), plan.platform, plan.python)
+def _python_spec(task: Task, plan: Plan) -> str:
+    asked = applying((each for each in task.entries if each.kind == "python"), plan.platform, plan.python)
     wanted = SpecifierSet(",".join(entry.text for entry in asked))
     allowed = [f"{plan.python}.{patch}" for patch in PATCHES if f"{plan.python}.{patch}" in wanted]
     return f"python={plan.python}" if len(allowed) == len(PATCHES) else f"python>={allowed[0]},<={allowed[-1]}"
 
 
 def _sorted_out(
-    entries: list[Entry], task: FitTask, plan: Plan, solvers: Solvers
-) -> tuple[list[str], list[Entry], list[str]]:
+    entries: list[Requirement], task: Task, plan: Plan, tools: Tools
+) -> tuple[list[str], list[Requirement], list[str]]:
     """Which lines stay with conda, which become wheels, and what the user must be told of it."""
     question = json.dumps([plan.platform, task.channels, [entry.text for entry in entries]])
-    if entries and question not in solvers.conda_answers:
-        solvers.conda_answers[question] = solvers.conda.survey(plan.platform, task.channels, [e.text for e in entries])
+    if entries and question not in tools.conda_answers:
+        tools.conda_answers[question] = tools.conda.survey(plan.platform, task.channels, [e.text for e in entries])
     specs, as_wheels, warnings, lacking, unpinned = [], [], [], [], []
-    for entry, offer in zip(entries, solvers.conda_answers.get(question, []), strict=True):
-        name, is_own = wishes.name_of(entry), entry.place == wishes.SETTINGS
+    for entry, offer in zip(entries, tools.conda_answers.get(question, []), strict=True):
+        name, is_own = entry.package, entry.origin == "settings"
         is_served = offer is not None and any(_runs_on(depends, plan.python) for depends in offer.matching)
         needs_framework = offer is not None and any(package_name(each) in _FRAMEWORKS for each in offer.newest.depends)
         wants_wheel = needs_framework or (not is_own and (plan.conda_as_wheels or not is_served))
-        if name != "pip" and wants_wheel and (wheel := _wheel_for(entry, offer, solvers)):
+        if name != "pip" and wants_wheel and (wheel := _wheel_for(entry, offer, tools)):
             as_wheels.append(wheel)
-            solvers.wheel_names[name] = wishes.name_of(wheel)
+            tools.wheel_names[name] = wheel.package
             if offer is None:
                 warnings.append(
                     f"conda has no {name} ({entry.place}), so the Python index's package of that name is taken."
@@ -219,7 +208,9 @@ def _sorted_out(
     if unpinned:
         warnings.append(f"PIN NOT MET: the exported versions of these are left to the solver: {', '.join(unpinned)}.")
     if lacking:
-        raise NoFit(f"  The channels have no {', '.join(lacking)} of that version for Python {plan.python}.", lacking)
+        raise NoSolution(
+            f"  The channels have no {', '.join(lacking)} of that version for Python {plan.python}.", lacking
+        )
     return specs, as_wheels, warnings
 
 
@@ -237,18 +228,18 @@ def _wheel_name(name: str, offer: Offer | None) -> str | None:
     return name if is_own_name else next(iter(provides), None)
 
 
-def _wheel_for(entry: Entry, offer: Offer | None, solvers: Solvers) -> Entry | None:
-    name = _wheel_name(wishes.name_of(entry), offer)
-    wheel = wishes.as_wheel(entry, name) if name else None
-    exists = wheel and name and any(Requirement(wheel.text).specifier.filter(solvers.releases.versions(name)))
+def _wheel_for(entry: Requirement, offer: Offer | None, tools: Tools) -> Requirement | None:
+    name = _wheel_name(entry.package, offer)
+    wheel = as_wheel(entry, name) if name else None
+    exists = wheel and name and any(Pep508(wheel.text).specifier.filter(tools.releases.versions(name)))
     return wheel if exists else None
 
 
-def _is_pythons(entry: Entry, offer: Offer) -> bool:
-    return offer.newest.name != "pip" and bool(_wheel_name(wishes.name_of(entry), offer))
+def _is_pythons(entry: Requirement, offer: Offer) -> bool:
+    return offer.newest.name != "pip" and bool(_wheel_name(entry.package, offer))
 
 
-def _nearest(entry: Entry, offer: Offer, is_served: bool) -> tuple[str, list[str]] | None:
+def _nearest(entry: Requirement, offer: Offer, is_served: bool) -> tuple[str, list[str]] | None:
     """A looser spec for a system library or a program, whose exact version was often only another channel's."""
     name = offer.newest.name
     if _is_pythons(entry, offer):

@@ -1,49 +1,69 @@
-"""From a fit to the files that record it: the two locks, and an environment.yml."""
+"""From a solution to its lock: the file of each package, and the target as it has turned out."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from accelenv.base.errors import BadInput
-from accelenv.base.memo import Memo
-from accelenv.base.textfiles import write_files
-from accelenv.knowledge.names import is_core
-from accelenv.knowledge.packages import FRAMEWORK_OF
-from accelenv.locking import development
+from accelenv.knowledge.names import BEHIND_TENSORFLOW, is_core, package_name, plain_name
+from accelenv.knowledge.packages import TENSORFLOWS
+from accelenv.locking import frameworks
 from accelenv.locking.attempt import Fit
-from accelenv.locking.request import Solvers
-from accelenv.locking.solve_wheels import refuse_overwriting
+from accelenv.locking.tools import Tools
 from accelenv.locking.wheel_files import best_file, file_name
-from accelenv.model import definition as specs
-from accelenv.model.lock import Lock, content_digest
-from accelenv.model.variant import Variant
-from accelenv.network import footprint
-from accelenv.project import update
-from accelenv.project.bases import spec_text
-from accelenv.project.conda_lock import CondaLock, CondaPackage
-from accelenv.project.wheel_lock import Wheel, WheelLock
+from accelenv.model.lock import Lock
+from accelenv.model.packages import CondaPackage, Wheel
+from accelenv.model.targets import Target
 
 
-def write(fit: Fit, variant: Variant, solvers: Solvers) -> Lock:
-    packages, wheels = _contents(fit, solvers)
-    named = [wheel for wheel in wheels if wheel.name in (*fit.direct, *FRAMEWORK_OF) or not wheel.is_from_index]
-    lines = [wheel.requirement for wheel in named] + [line for each in fit.gpu_support for line in each.requirements]
-    variant.folder.mkdir(parents=True, exist_ok=True)
-    index = fit.task.base_spec.default_vendor_address
-    variant.spec_path.write_text(spec_text(list(fit.task.channels), fit.conda.specs, lines, index))
-    spec = specs.load(variant)
-    conda = CondaLock(variant.platform.name, spec.conda_digest, packages)
-    solved = fit.resolver.solved(fit.solution)
-    pip = WheelLock(spec.pip_digest, content_digest(packages, wheels), wheels, solved.requires(wheels, conda.provided))
-    lock = development.marked(Lock(variant, conda, pip), fit)
-    write_files(update.files_of(lock))
-    return lock
+def lock_of(fit: Fit, target: Target, tools: Tools) -> Lock:
+    lock = Lock(target, fit.plan.platform, *_contents(fit, tools))
+    return lock._replace(requires=fit.resolver.requires(fit.solution, [w.name for w in lock.wheels], lock.provided))
 
 
-def _contents(fit: Fit, solvers: Solvers) -> tuple[list[CondaPackage], list[Wheel]]:
+def fitted_lock(fit: Fit, target: Target, tools: Tools) -> Lock:
+    named = {*map(package_name, fit.conda.specs)} - {*map(package_name, fit.task.definition.conda)}
+    of_conda = [name for each in fit.conda.packages if package_name(each.name) in named for name in each.provides]
+    twins = [name for name in TENSORFLOWS if name in fit.solution] if set(fit.direct) & set(TENSORFLOWS) else []
+    return lock_of(fit, target, tools)._replace(
+        fitted=True,
+        direct=sorted({*fit.direct, *of_conda, *twins}),
+        skipped=fit.task.options.skip,
+        import_paths=sorted({package.import_path for package in fit.addressed} - {""}),
+    )
+
+
+def fitted_target(target: Target, fits: Sequence[Fit], unserved: Collection[str]) -> Target:
+    """`fits` are those of the platforms that are served."""
+    platforms = [name for name in target.platforms if name not in unserved]
+    target = target._replace(platforms=platforms, shared_versions=False, hides_gpus=target.device == "cpu")
+    if not fits:
+        return target
+    fit = fits[0]
+    if not target.based_on and not fit.plan.whole_set:  # the shipped summary describes the shipped packages
+        target = target._replace(summary=f"This project's packages, on the {target.device} device")
+    backends = [name for name in fit.backends if all(name in each.backends for each in fits)]
+    if not set(target.backends) & set(fit.task.base.headline_versions):
+        backends = backends or target.backends  # a site's target, whose frameworks have other names
+    return target._replace(
+        backends=backends,
+        on_device=[name for name in backends if _is_on_device(name, fit)],
+        cuda=frameworks.cuda_of(fit.task, fit.versions, fit.gpu_support),
+    )
+
+
+def _is_on_device(framework: str, fit: Fit) -> bool:
+    target = fit.task.base.target
+    if target.cuda and framework != "torch":
+        return any(each.framework == framework for each in fit.gpu_support)
+    return target.device == "cpu" or framework in target.on_device
+
+
+def _contents(fit: Fit, tools: Tools) -> tuple[list[CondaPackage], list[Wheel]]:
     """Where conda and the index both have a distribution, conda's stays only if it is the version that is needed."""
     addressed = [each.wheel for each in fit.addressed]
     needed = {name: package for name, package in fit.solution.items() if name not in fit.resolver.stood_in}
@@ -58,7 +78,7 @@ def _contents(fit: Fit, solvers: Solvers) -> tuple[list[CondaPackage], list[Whee
     packages = [package for package in fit.conda.packages if not is_superseded(package)]
     provided = {name for package in packages for name in package.provides}
     reported = [each.wheel for each in fit.reported if each.wheel.name in fit.solution]
-    files = _Files(fit, solvers, {name for name in (*provided, *needed) if is_core(name)})
+    files = _Files(fit, tools, {name for name in (*provided, *needed) if is_core(name)})
     with ThreadPoolExecutor(8) as pool:
         wheels = list(pool.map(files.describe, (package for name, package in needed.items() if name not in provided)))
     return packages, [*wheels, *addressed, *reported]
@@ -74,30 +94,36 @@ def _same(first: str, second: str) -> bool:
 class _Files:
     """Chooses each package's file, and measures it unless that has been done before."""
 
-    def __init__(self, fit: Fit, solvers: Solvers, core: set[str]) -> None:
-        self._fit, self._solvers, self._core = fit, solvers, core
+    def __init__(self, fit: Fit, tools: Tools, core: set[str]) -> None:
+        self._fit, self._releases, self._core = fit, tools.releases, core
         locks = filter(None, (fit.task.base, fit.task.earlier))
-        self._known = {wheel.file: wheel for lock in locks for wheel in lock.pip.wheels if not wheel.unverified}
-        sources = solvers.uv.sources
-        self._meter = footprint.WheelMeter(sources.wheel_network, sources.logins_for(fit.task.base_spec))
-        self._memo = Memo(solvers.uv.lease.home, "wheels")
+        self._known = {wheel.file: wheel for lock in locks for wheel in lock.wheels if not wheel.unverified}
 
     def describe(self, package: dict[str, Any]) -> Wheel:
-        name, vendor = package["name"], self._fit.task.base.variant.target.vendor
+        name, target = package["name"], self._fit.task.definition.target
         built = best_file(package, self._fit.resolver.ranks, self._known)
-        file = built or package["sdist"]
+        if not (file := built or package.get("sdist")):
+            problem = f"{name} {package['version']} has no wheel for this platform and Python."
+            raise BadInput(problem, "Pin another version, or take the package from conda.")
         if not (sha256 := file.get("hashes", {}).get("sha256")):
             raise BadInput(f"The index gives no sha256 for {file_name(file)}.", "Lock through one that does.")
-        index = vendor.name if vendor and name in vendor.packages else ""
+        index = target.vendor.name if target.vendor and name in target.vendor.packages else ""
         wheel = Wheel(name, package["version"], sha256, file_name(file), vendor=index)
-        if (known := self._known.get(wheel.file)) and known.sha256 == sha256:
-            return known
         if not built:
-            return wheel._replace(build=self._solvers.releases.build_kind(file["url"], sha256))
-        if sha256 not in self._memo.facts:
-            sizes = self._meter.measure(file["url"], file.get("size", 0))
-            listing = self._meter.listings.get(file["url"], [])
-            self._memo.keep(sha256, [sizes, [each for each in listing if each.count("/") == 1 and "/__init__" in each]])
-        (size, disk_bytes, disk_files), top_packages = self._memo.facts[sha256]
-        refuse_overwriting(name, top_packages, self._core, self._fit.task.base.variant)
+            known = self._known.get(wheel.file)
+            is_known = known and known.sha256 == sha256 and known.build
+            return wheel._replace(build=is_known or self._releases.build_kind(file["url"], sha256))
+        if (known := self._known.get(wheel.file)) and known.sha256 == sha256 and known.size:
+            return wheel._replace(size=known.size, disk_bytes=known.disk_bytes, disk_files=known.disk_files)
+        (size, disk_bytes, disk_files), top_packages = self._releases.measure(file, target if index else None)
+        self._refuse_overwriting(name, top_packages)
         return wheel._replace(size=size, disk_bytes=disk_bytes, disk_files=disk_files)
+
+    def _refuse_overwriting(self, name: str, files: list[str]) -> None:
+        """Where the index serves no listing, the installer makes the same check."""
+        for owner in () if name in BEHIND_TENSORFLOW else self._core - {name}:
+            if f"{plain_name(owner).replace('-', '_')}/__init__.py" in files:
+                raise BadInput(
+                    f"In {self._fit.task.definition}, {name} would overwrite the files of {owner}.",
+                    f"Leave it out, as {owner} is there already, or define a target of your own that has it instead.",
+                )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -14,10 +14,9 @@ from accelenv.knowledge import torch_builds
 from accelenv.knowledge.cuda import Cuda
 from accelenv.knowledge.names import canonical_name, package_name
 from accelenv.knowledge.packages import FRAMEWORK_OF, PYPI_NAMES, TENSORFLOWS
-from accelenv.locking import requirements as wishes
-from accelenv.locking.request import FitTask, NoFit, Plan
+from accelenv.locking.task import NoSolution, Plan, Task
 from accelenv.model.lock import Lock
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.model.targets import BACKENDS
 
 _GPU_EXTRA = re.compile(r"and-cuda|cuda.*|with.cuda|tpu|rocm|cpu")
@@ -38,18 +37,18 @@ class GpuSupport(NamedTuple):
     cuda_major: int
 
 
-def named_in(entries: Sequence[Entry]) -> set[str]:
+def named_in(entries: Sequence[Requirement]) -> set[str]:
     asked = (entry for entry in entries if entry.kind not in ("constraint", "override"))
-    return {FRAMEWORK_OF[name] for name in map(wishes.name_of, asked) if name in FRAMEWORK_OF}
+    return {FRAMEWORK_OF[entry.package] for entry in asked if entry.package in FRAMEWORK_OF}
 
 
-def wants_whole_set(task: FitTask) -> bool:
+def wants_whole_set(task: Task) -> bool:
     """Keras 3 alone names no framework, because it runs on any of them."""
     entries = task.entries if task.deployed_entries is None else task.deployed_entries
-    return task.steering.frameworks is None and named_in(entries) <= {"keras"}
+    return task.options.wants_all_frameworks or (task.options.frameworks is None and named_in(entries) <= {"keras"})
 
 
-def defaults(task: FitTask) -> dict[str, str]:
+def defaults(task: Task) -> dict[str, str]:
     """The target's tested version of each framework's packages."""
     return {
         name: version.partition("+")[0] for name, version in task.base.distributions.items() if name in FRAMEWORK_OF
@@ -62,12 +61,12 @@ def are_tested_alike(one: Lock, other: Lock) -> bool:
     return len(torches) == 1
 
 
-def for_target(entries: Sequence[Entry], task: FitTask, plan: Plan) -> tuple[list[Requirement], list[str]]:
+def for_target(entries: Sequence[Requirement], task: Task, plan: Plan) -> tuple[list[Pep508], list[str]]:
     """The project's requirements without its choices of hardware, and the lines that this target has no use for."""
-    has_cuda, is_x86 = task.base.variant.target.cuda is not None, plan.platform.name == "linux-64"
+    has_cuda, is_x86 = task.base.target.cuda is not None, plan.platform.name == "linux-64"
     kept, left_out = [], []
     for entry in entries:
-        wanted = Requirement(entry.text)
+        wanted = Pep508(entry.text)
         wanted.name, wanted.marker = canonical_name(wanted.name), None
         if (_CUDA_RUNTIME.fullmatch(wanted.name) and not has_cuda) or (wanted.name == "triton" and not is_x86):
             left_out.append(wanted.name)
@@ -86,54 +85,66 @@ def for_target(entries: Sequence[Entry], task: FitTask, plan: Plan) -> tuple[lis
     return kept, left_out
 
 
-def from_target(task: FitTask, plan: Plan, asked: Sequence[Requirement]) -> list[str]:
+def from_target(task: Task, plan: Plan, asked: Sequence[Pep508]) -> list[str]:
     """The target's own packages that the project gets too."""
-    families = {*BACKENDS, "keras"} if plan.whole_set else set(task.steering.frameworks or ())
+    families = {*BACKENDS, "keras"} if plan.whole_set else set(task.options.frameworks or ())
     named = {FRAMEWORK_OF.get(each.name) for each in asked}
     if "keras" in named | families and not (named | families) & set(BACKENDS):
         families.add("tensorflow")  # the one backend that every Keras has
-    on_tested_python = task.base.conda.python_version.startswith(f"{plan.python}.")
-    is_exact = plan.whole_set and on_tested_python and not (plan.date or task.steering.latest or named & families)
-    of_conda = [PYPI_NAMES.get(name, name) for name in map(package_name, task.base_spec.conda)]
+    on_tested_python = task.base.python_version.startswith(f"{plan.python}.")
+    is_exact = plan.whole_set and on_tested_python and not (plan.date or task.options.latest or named & families)
+    of_conda = [PYPI_NAMES.get(name, name) for name in map(package_name, task.definition.conda)]
     found = []
-    for wanted in [*(Requirement(name) for name in of_conda if name in FRAMEWORK_OF), *task.base_spec.pip]:
+    for wanted in [
+        *(Pep508(name) for name in of_conda if name in FRAMEWORK_OF),
+        *map(Pep508, task.definition.pip),
+    ]:
         name = canonical_name(wanted.name)
         if name in FRAMEWORK_OF:
-            if FRAMEWORK_OF[name] in families - named:
+            # With `all`, naming torchaudio doesn't lose torchvision.
+            is_unnamed = (
+                name not in _names_in(asked) if task.options.wants_all_frameworks else FRAMEWORK_OF[name] not in named
+            )
+            if FRAMEWORK_OF[name] in families and is_unnamed:
                 found.append(f"{name}=={defaults(task)[name]}" if is_exact else name)
         elif name not in ("ipykernel", "pytest"):  # those two are `conveniences`
             found.append(str(wanted))
-    return [each for each in found if package_name(each) not in task.steering.skip]
+    return [each for each in found if package_name(each) not in task.options.skip]
 
 
-def conveniences(task: FitTask, plan: Plan, versions: Mapping[str, str]) -> list[str]:
+def _names_in(asked: Sequence[Pep508]) -> set[str]:
+    names = {each.name for each in asked}
+    return names.union(TENSORFLOWS) if names.intersection(TENSORFLOWS) else names
+
+
+def conveniences(task: Task, plan: Plan, versions: Mapping[str, str]) -> list[str]:
     """Added if they disturb nothing: NumPy, without which torch complains, and what `accelenv kernel` needs."""
-    offered = {canonical_name(each.name) for each in task.base_spec.pip}
+    offered = set(map(package_name, task.definition.pip))
     names = sorted(offered & ({"ipykernel", "pytest"} if plan.whole_set else {"ipykernel"}))
     if "torch" in versions and "numpy" in task.base.distributions:
         names.append("numpy")
     # Code of that time imports pkg_resources without asking for it, and conda's newest setuptools has none.
     if "setuptools" in task.base.distributions and (plan.date or Version(versions.get("torch", "9")) < Version("2.3")):
         names.append("setuptools")
-    return [name for name in names if name not in versions and name not in task.steering.skip]
+    return [name for name in names if name not in versions and name not in task.options.skip]
 
 
-def caps(task: FitTask) -> dict[str, str]:
+def caps(task: Task) -> dict[str, str]:
     """No framework is newer than the tested one, unless the project needs that. Newer ones can need another CUDA."""
     found = {}
-    for name, version in ({} if task.steering.latest else defaults(task)).items():
+    for name, version in ({} if task.options.latest else defaults(task)).items():
         for each in TENSORFLOWS if name in TENSORFLOWS else [name]:
             found[each] = f"{each}<={version}"
     return found
 
 
-def tensorflow_twins(asked: Sequence[Requirement]) -> list[str]:
+def tensorflow_twins(asked: Sequence[Pep508]) -> list[str]:
     """A pin under one of TensorFlow's names holds for the others, which its add-ons may require."""
     pins = SpecifierSet(",".join(str(each.specifier) for each in asked if each.name in TENSORFLOWS))
     return [f"{name}{pins}" for name in TENSORFLOWS] if pins else []
 
 
-def tensorflow_to_keep(task: FitTask, versions: Mapping[str, str], asked: Sequence[Requirement]) -> list[str]:
+def tensorflow_to_keep(task: Task, versions: Mapping[str, str], asked: Sequence[Pep508]) -> list[str]:
     """The names under which TensorFlow could be installed, the best first. Two would overwrite each other."""
     present = [name for name in TENSORFLOWS if name in versions]
     named = [each.name for each in asked if each.name in TENSORFLOWS[1:]]
@@ -141,25 +152,25 @@ def tensorflow_to_keep(task: FitTask, versions: Mapping[str, str], asked: Sequen
     return list(dict.fromkeys([*named, *of_target, *present])) if present else []
 
 
-def require_cuda_build(task: FitTask, versions: Mapping[str, str]) -> None:
+def require_cuda_build(task: Task, versions: Mapping[str, str]) -> None:
     """On Arm, an older torch and every TensorFlow would install without complaint, and never use the GPU."""
-    if not task.base.variant.target.cuda or task.base.variant.platform.name != "linux-aarch64":
+    if not task.base.target.cuda or task.base.platform.name != "linux-aarch64":
         return
     first = torch_builds.FIRST_WITH_CUDA_ON_ARM
     if "torch" in versions and Version(versions["torch"]) < Version(first):
-        raise NoFit(f"  On Arm, torch {versions['torch']} is a CPU build. It has CUDA from {first} on.", ["torch"])
+        raise NoSolution(f"  On Arm, torch {versions['torch']} is a CPU build. It has CUDA from {first} on.", ["torch"])
     if {FRAMEWORK_OF.get(name) for name in versions} & set(BACKENDS) == {"tensorflow"}:
-        raise NoFit("  On Arm, TensorFlow has only a CPU build.", ["tensorflow"])
+        raise NoSolution("  On Arm, TensorFlow has only a CPU build.", ["tensorflow"])
 
 
-def gpu_support(task: FitTask, versions: Mapping[str, str], tensorflow: str) -> list[GpuSupport]:
+def gpu_support(task: Task, versions: Mapping[str, str], tensorflow: str) -> list[GpuSupport]:
     """What TensorFlow and JAX need besides themselves on an NVIDIA GPU. torch's wheel requires its own."""
-    target = task.base.variant.target
+    target = task.base.target
     if not target.cuda:
         return []
     major = torch_builds.cuda_of(versions["torch"]).major if "torch" in versions else None
     found = []
-    if tensorflow == "tensorflow" and task.base.variant.platform.name == "linux-64":
+    if tensorflow == "tensorflow" and task.base.platform.name == "linux-64":
         version = Version(next(versions[name] for name in TENSORFLOWS if name in versions))
         if version >= Version("2.14"):
             found.append(
@@ -179,11 +190,11 @@ def gpu_support(task: FitTask, versions: Mapping[str, str], tensorflow: str) -> 
     return [each for each in found if each.cuda_major == major]
 
 
-def cuda_row(task: FitTask, versions: Mapping[str, str], support: Sequence[GpuSupport]) -> Cuda | None:
-    own = task.base.variant.target.cuda
+def cuda_of(task: Task, versions: Mapping[str, str], support: Sequence[GpuSupport]) -> Cuda | None:
+    own = task.base.target.cuda
     if own and "torch" in versions and versions["torch"] != task.base.distributions.get("torch"):
-        return torch_builds.cuda_of(versions["torch"])
+        own = torch_builds.cuda_of(versions["torch"])
     if own and "torch" not in versions and support and support[0].cuda_major != own.major:
         like = {11: "1.13", 12: "2.8", 13: "2.11"}[support[0].cuda_major]
         return torch_builds.cuda_of(like)._replace(architectures=[])  # which means that they aren't known
-    return own
+    return own and own._replace(torch=versions.get("torch", ""))

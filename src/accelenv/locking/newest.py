@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -17,14 +16,11 @@ from rattler import Version as CondaVersion
 
 from accelenv.base.lease import Lease
 from accelenv.locking.wheel_files import tag_ranks
-from accelenv.model import definition as specs
 from accelenv.model.lock import Lock
+from accelenv.model.packages import CondaPackage, Wheel
+from accelenv.network import footprint
 from accelenv.network.downloads import Downloads
-from accelenv.network.footprint import WheelMeter
-from accelenv.network.indexes import Index
 from accelenv.network.sources import Sources
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
 from accelenv.tools.conda import Conda
 
 if TYPE_CHECKING:
@@ -41,19 +37,15 @@ class Newests:
     """An answer of None means that the index or the channel doesn't list the package."""
 
     def __init__(self, lock: Lock, lease: Lease, sources: Sources) -> None:
-        self._lock, self._spec, self._conda = lock, specs.load(lock.variant), Conda(lease, sources)
-        vendor = replace(sources.wheels, main=Index(sources.vendor_address(self._spec)), extras=[])
-        self._index, self._vendor = Downloads(lease, sources), Downloads(lease, replace(sources, wheels=vendor))
-        self._meter = WheelMeter(sources.wheel_network, sources.logins_for(self._spec))
+        self._lock, self._conda, self._lease = lock, Conda(lease, sources), lease
+        self._index, self._vendor = sources, sources.of_vendor(lock.target)
         self._listings: dict[str, list[DistributionPackage]] = {}
-        self._ranks = tag_ranks(lock.variant.platform, lock.conda.python_version)
+        self._ranks = tag_ranks(lock.platform, lock.python_version)
 
     def of_conda(self, packages: Sequence[CondaPackage]) -> list[Newest | None]:
         if not packages:
             return []
-        listed = self._conda.versions(
-            self._lock.variant.platform, self._spec.channels, [each.name for each in packages]
-        )
+        listed = self._conda.versions(self._lock.platform, self._lock.channels, [each.name for each in packages])
         found: list[Newest | None] = []
         for package in packages:
             versions = listed.get(package.name, [])
@@ -68,15 +60,18 @@ class Newests:
     def requirements(self, wheel: Wheel) -> list[Requirement] | None:
         """What a locked wheel asks for, with its versions. None if its metadata can't be read."""
         file = next((each for each in self._listing(wheel) if each.filename == wheel.file), None)
-        lines = self._meter.requirements(file.url) if file and wheel.is_plain else None
+        lines = footprint.requirements(self._sources_of(wheel).session, file.url) if file and wheel.is_plain else None
         try:
             return None if lines is None else [*map(Requirement, lines)]
         except InvalidRequirement:
             return None
 
+    def _sources_of(self, wheel: Wheel) -> Sources:
+        return self._vendor if wheel.vendor else self._index
+
     def _listing(self, wheel: Wheel) -> list[DistributionPackage]:
         if wheel.is_from_index and wheel.name not in self._listings:
-            self._listings[wheel.name] = (self._vendor if wheel.vendor else self._index).index_listing(wheel.name)
+            self._listings[wheel.name] = Downloads(self._lease, self._sources_of(wheel)).index_listing(wheel.name)
         return self._listings.get(wheel.name, [])
 
     def _of_wheel(self, wheel: Wheel) -> Newest | None:
@@ -90,7 +85,7 @@ class Newests:
         return Newest(str(newest), newest > Version(wheel.version), self._obstacle(releases[newest]))
 
     def _obstacle(self, files: list[DistributionPackage]) -> str:
-        python = self._lock.conda.python_version
+        python = self._lock.python_version
         with contextlib.suppress(InvalidSpecifier):
             if all(python not in SpecifierSet(each.requires_python or "") for each in files):
                 return f"it needs Python {files[0].requires_python}"
@@ -101,8 +96,8 @@ class Newests:
                 if each.filename.endswith(".whl")
                 for tag in parse_wheel_filename(each.filename)[3]
             ]
-            if (tags or not self._lock.variant.target.fitted) and not any(tag in self._ranks for tag in tags):
-                return f"it has no wheel for Python {python} on {self._lock.variant.platform.name}"
+            if (tags or not self._lock.fitted) and not any(tag in self._ranks for tag in tags):
+                return f"it has no wheel for Python {python} on {self._lock.platform.name}"
         return ""
 
 

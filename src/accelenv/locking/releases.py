@@ -1,4 +1,4 @@
-"""Releases that have no wheel for a platform and Python: whether they are meant to be built, and what they need."""
+"""What the index and the files of a release tell: whether it is meant to be built, what it needs, and its size."""
 
 from __future__ import annotations
 
@@ -9,24 +9,29 @@ from typing import Any, Literal
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from accelenv.base.errors import BadInput
+from accelenv.base.errors import AccelenvError, BadInput
 from accelenv.base.memo import Memo
 from accelenv.base.secrets import without_credentials
 from accelenv.knowledge.platforms import Platform, version_numbers
 from accelenv.locking import metadata
+from accelenv.locking.wheel_files import PylockFile
+from accelenv.model.targets import Target
+from accelenv.network import footprint
 from accelenv.network.downloads import Downloads
 from accelenv.repository import source_package
 from accelenv.tools.uv import Uv
+from accelenv.tools.uv_messages import NeedsBuild
 
 Verdict = Literal["source only", "for older Pythons", "for other systems"]
 
 
 class Releases:
-    def __init__(self, uv: Uv, downloads: Downloads) -> None:
+    def __init__(self, uv: Uv) -> None:
         indexes = " ".join(without_credentials(index.url) for index in uv.sources.wheels.with_pinned().in_order())
         # Two indexes can have different packages under one name.
         self._memo = Memo(uv.lease.home, f"releases-{hashlib.sha256(indexes.encode()).hexdigest()[:12]}")
-        self._downloads, self._uv = downloads, uv
+        self._downloads, self._uv = Downloads(uv.lease, uv.sources), uv
+        self._measured = Memo(uv.lease.home, "wheels")
         self._files: dict[str, list[tuple[Version, str, str, str]]] = {}
 
     def versions(self, name: str) -> set[Version]:
@@ -68,6 +73,21 @@ class Releases:
             folder = self._downloads.unpacked(self._downloads.file(url, sha256))
             self._memo.keep(f"build {sha256}", source_package.build_kind(folder))
         return str(self._memo.facts[f"build {sha256}"])
+
+    def failure_to_build(self, unbuilt: NeedsBuild) -> AccelenvError:
+        return self._uv.failure(unbuilt.output)
+
+    def measure(self, file: PylockFile, vendors_target: Target | None) -> tuple[list[int], list[str]]:
+        """A wheel's size, its bytes and files once installed, and the `__init__` files of its top packages."""
+        sha256, sources = file["hashes"]["sha256"], self._uv.sources
+        if sha256 not in self._measured.facts:
+            session = (sources.of_vendor(vendors_target) if vendors_target else sources).session
+            sizes, listing = footprint.measure(session, file["url"], file.get("size", 0))
+            self._measured.keep(
+                sha256, [sizes, [each for each in listing if each.count("/") == 1 and "/__init__" in each]]
+            )
+        sizes, top_packages = self._measured.facts[sha256]
+        return list(sizes), top_packages
 
     def _archive(self, name: str, version: str) -> tuple[str, str]:
         for each, file, url, sha256 in self._files_of(name):

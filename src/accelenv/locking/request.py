@@ -1,75 +1,67 @@
-"""What the steps of fitting share."""
+"""What the locker is asked, and what it answers."""
 
 from __future__ import annotations
 
 import datetime
-import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from accelenv.base.errors import Unsolvable
 from accelenv.knowledge.names import canonical_name
-from accelenv.knowledge.platforms import Platform
-from accelenv.locking.addressed import AddressedPackages
-from accelenv.locking.releases import Releases
-from accelenv.model.definition import Spec
+from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
-from accelenv.model.requirement import Entry
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.settings import Steering
-from accelenv.tools.conda import Conda
-from accelenv.tools.uv import Uv
+from accelenv.model.options import Options
+from accelenv.model.requirement import Dependencies, Requirement
+from accelenv.model.targets import Target
 
 
-@dataclass
-class Solvers:
-    conda: Conda
-    uv: Uv
-    releases: Releases
-    addressed: AddressedPackages
-    conda_answers: dict[str, Any] = field(default_factory=dict)  # many attempts ask conda the same
-    wheel_names: dict[str, str] = field(default_factory=dict)  # for conda's names of what was taken as a wheel
+class Upgrade(NamedTuple):
+    everything: bool = False
+    packages: frozenset[str] = frozenset()  # canonical names
+
+    def covers(self, *names: str) -> bool:
+        return self.everything or any(canonical_name(name) in self.packages for name in names)
+
+    def covers_address(self, address: str) -> bool:
+        return self.everything or any(name in address for name in self.packages)
 
 
-class FitTask(NamedTuple):
-    """One target on one platform, to be fitted."""
+class Variant(NamedTuple):
+    """One target on one platform."""
 
-    base: Lock  # the target as accelenv ships it: its tested defaults
-    base_spec: Spec
-    entries: Sequence[Entry]
-    steering: Steering
-    channels: Sequence[str]
-    preferred: Mapping[str, str]  # the versions to keep where they can be kept
-    preferred_conda: Sequence[CondaPackage]
-    preferred_pythons: Sequence[str]
-    earlier: Lock | None
-    deployed_entries: Sequence[Entry] | None = None  # those of `entries` that aren't for development, if any are
-
-
-class Plan(NamedTuple):
-    """The choices that one attempt takes as given."""
-
-    platform: Platform
-    python: str  # as "3.10"
-    date: datetime.date | None = None
-    whole_set: bool = False  # all the target's frameworks, for a project that names none
-    conda_as_wheels: bool = False  # take the Python packages of a conda file as wheels
-    conda_numpy_1: bool = False
-    may_build_binaries: bool = False  # even those releases that have wheels for other Pythons
+    definition: Definition
+    # A lock of the definition alone, whose versions are a project's defaults. Unless it is current, it is solved again.
+    tested: Lock | None = None
+    is_tested_current: bool = False
+    earlier: Lock | None = None  # its versions are kept where they can be
+    trusts_earlier: bool = True  # False if that was edited or merged, so that its hashes must be looked up again
+    upgrade: Upgrade = Upgrade()
+    requirements: Sequence[Requirement] = ()  # besides those of the request's `dependencies`
+    dev_requirements: Sequence[Requirement] = ()
 
 
-def words_of(text: str) -> set[str]:
-    """Everything in a solver's message that could be a package's name."""
-    return {canonical_name(word) for word in re.findall(r"[A-Za-z][\w.-]*\w", text)}
+class Request(NamedTuple):
+    """Where nothing is asked beyond a definition, the result is that definition's own lock."""
+
+    variants: Sequence[Variant]
+    dependencies: Dependencies = Dependencies()
+    options: Options = Options()
+    last_commit: datetime.date | None = None  # with one, an old repository is solved as of then
+    platform: str = "linux-64"  # the user's. It is solved first, and the others follow its versions
+    command: str = "accelenv lock"  # the one that takes the flags which a refusal suggests
 
 
-class NoFit(Exception):
-    """An attempt failed. `names` are the packages that the reason is about."""
+class Resolution(NamedTuple):
+    targets: Mapping[str, Target]  # as their locks have turned out
+    locks: Sequence[Lock]
+    unserved: Mapping[str, Mapping[str, str]] = {}  # by target: the platforms that can't be locked, and why
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    date: datetime.date | None = None  # the one that was chosen for an old repository
+    commits: Mapping[str, str] = {}  # what each git address meant
 
-    def __init__(
-        self, reason: str, names: Sequence[str] = (), *, wanted_wheels: bool = False, mentioned: Collection[str] = ()
-    ) -> None:
-        super().__init__(reason)
-        self.reason, self.names = reason, set(names)
-        self.mentioned = words_of(reason).union(mentioned)  # by the whole reason, which may have been shortened
-        self.wanted_wheels = wanted_wheels  # whether building from source might get past it
+
+class Refusal(Unsolvable):
+    """Nothing can be locked. The `warnings` came up before that, and may explain it."""
+
+    warnings: Sequence[str] = ()

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import re
 from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from accelenv.knowledge.names import plain_name
 from accelenv.knowledge.packages import BREAKING_RELEASES, FRAMEWORK_OF, PYTHONS
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.locking import frameworks
-from accelenv.locking import requirements as wishes
 from accelenv.locking.attempt import Fit, attempt
 from accelenv.locking.conda_side import PATCHES
-from accelenv.locking.request import FitTask, NoFit, Plan, Solvers
+from accelenv.locking.task import NoSolution, Plan, Task
+from accelenv.locking.tools import Tools
+from accelenv.model.requirement import applying
 
 _NEWER_GLIBC = "2.35"  # Ubuntu 22.04's, which is the next that many wheels are built on
 _WHEELS_FOLLOW_A_PYTHON = datetime.timedelta(days=365)
@@ -25,62 +26,62 @@ _STILL_MAINTAINED = datetime.timedelta(days=90)
 _MONTHS_LATER = (3, 6, 12, 18, 24, 36, 48, 60)  # an index may have deleted that day's releases, or --torch be later
 
 
-def best_fit(task: FitTask, solvers: Solvers, date: datetime.date | None) -> Fit:
+def best_fit(task: Task, tools: Tools, date: datetime.date | None) -> Fit:
     """Raises the first failure, which is that of the likeliest Python."""
-    first: NoFit | None = None
+    first: NoSolution | None = None
     for whole_set in (True, False) if frameworks.wants_whole_set(task) else (False,):
         with_builds = []
         for plan in plans(task, date, whole_set):
             try:
-                return _improved(with_glibc_raised_if_needed(task, plan, solvers), solvers)
-            except NoFit as failure:
+                return _improved(with_glibc_raised_if_needed(task, plan, tools), tools)
+            except NoSolution as failure:
                 first = first or failure
                 if failure.wanted_wheels:
                     with_builds.append(plan._replace(may_build_binaries=True))
         fits = []
         for plan in with_builds:
-            with contextlib.suppress(NoFit):
-                fits.append(attempt(task, plan, solvers))
+            with contextlib.suppress(NoSolution):
+                fits.append(attempt(task, plan, tools))
         if fits:
             return min(fits, key=lambda fit: len(fit.resolver.forced_builds))
     raise first or no_python(task)
 
 
-def fit_like(lead: Fit, task: FitTask, solvers: Solvers) -> Fit:
+def fit_like(lead: Fit, task: Task, tools: Tools) -> Fit:
     """For the project's other targets and platforms. Building what has wheels elsewhere is left to the first."""
-    if task.base.variant.platform.name == lead.plan.platform.name:
+    if task.base.platform.name == lead.plan.platform.name:
         if frameworks.are_tested_alike(task.base, lead.task.base):
-            with contextlib.suppress(NoFit):
-                return attempt(task, lead.plan, solvers)
-        return best_fit(task, solvers, lead.plan.date)
+            with contextlib.suppress(NoSolution):
+                return attempt(task, lead.plan, tools)
+        return best_fit(task, tools, lead.plan.date)
     first = None
     for plan in plans(task, lead.plan.date, lead.plan.whole_set):
         try:
-            return with_glibc_raised_if_needed(task, plan, solvers)
-        except NoFit as failure:
+            return with_glibc_raised_if_needed(task, plan, tools)
+        except NoSolution as failure:
             first = first or failure
     raise first or no_python(task)
 
 
-def no_python(task: FitTask) -> NoFit:
-    return NoFit(f"  accelenv has Python {min(PYTHONS, key=Version)} to {max(PYTHONS, key=Version)}.", ["python"])
+def no_python(task: Task) -> NoSolution:
+    return NoSolution(f"  accelenv has Python {min(PYTHONS, key=Version)} to {max(PYTHONS, key=Version)}.", ["python"])
 
 
-def plans(task: FitTask, date: datetime.date | None, whole_set: bool) -> Iterator[Plan]:
-    from_files = [entry for entry in task.entries if entry.kind == "conda" and entry.place != wishes.SETTINGS]
+def plans(task: Task, date: datetime.date | None, whole_set: bool) -> Iterator[Plan]:
+    from_files = [entry for entry in task.entries if entry.kind == "conda" and entry.origin != "settings"]
     # A conda package is today's and conda-forge's, so it suits neither an old date nor an export of other channels.
     prefers_wheels = bool(date) or any(entry.exported for entry in from_files)
     ways = (prefers_wheels, not prefers_wheels) if from_files else (False,)
     for python in _pythons(task, date):
         for conda_as_wheels in ways:
-            yield Plan(task.base.variant.platform, python, date, whole_set, conda_as_wheels)
+            yield Plan(task.base.platform, python, date, whole_set, conda_as_wheels)
 
 
-def _pythons(task: FitTask, date: datetime.date | None) -> list[str]:
+def _pythons(task: Task, date: datetime.date | None) -> list[str]:
     """Those that the project allows: the preferred, then from the target's own downwards, then upwards."""
-    asked = wishes.applying((each for each in task.entries if each.kind == "python"), task.base.variant.platform, "3")
+    asked = applying((each for each in task.entries if each.kind == "python"), task.base.platform, "3")
     wanted = SpecifierSet(",".join(entry.text for entry in asked))
-    own = version_numbers(task.base.conda.python_version)[1]
+    own = version_numbers(task.base.python_version)[1]
 
     def order(python: str) -> tuple[int, bool, bool, int]:
         minor, preferred = version_numbers(python)[1], [*task.preferred_pythons, python]
@@ -90,50 +91,50 @@ def _pythons(task: FitTask, date: datetime.date | None) -> list[str]:
     return sorted((each for each in PYTHONS if any(f"{each}.{patch}" in wanted for patch in PATCHES)), key=order)
 
 
-def with_glibc_raised_if_needed(task: FitTask, plan: Plan, solvers: Solvers) -> Fit:
+def with_glibc_raised_if_needed(task: Task, plan: Plan, tools: Tools) -> Fit:
     try:
-        return attempt(task, plan, solvers)
-    except NoFit as failure:
-        if plan.platform.is_mac or not re.search(r"manylinux_2_(29|3[0-5])_", failure.reason):
+        return attempt(task, plan, tools)
+    except NoSolution as failure:
+        if plan.platform.is_mac or not failure.needs_newer_glibc:
             raise
-    fit = attempt(task, plan._replace(platform=plan.platform._replace(floor=_NEWER_GLIBC)), solvers)
+    fit = attempt(task, plan._replace(platform=plan.platform._replace(floor=_NEWER_GLIBC)), tools)
     fit.warnings.append(
         f"A package has wheels only for newer systems, so this needs glibc {_NEWER_GLIBC}, or an image."
     )
     return fit
 
 
-def _improved(fit: Fit, solvers: Solvers) -> Fit:
+def _improved(fit: Fit, tools: Tools) -> Fit:
     """Another Python, if that spares a CPU target the gigabytes of torch's CUDA build."""
     task = fit.task
     if fit.better_python in _pythons(task, fit.plan.date) and fit.plan.python not in task.preferred_pythons:
-        with contextlib.suppress(NoFit):
-            other = attempt(task, fit.plan._replace(python=fit.better_python), solvers)
+        with contextlib.suppress(NoSolution):
+            other = attempt(task, fit.plan._replace(python=fit.better_python), tools)
             if other.versions.get("torch") == fit.versions["torch"] and not other.better_python:
                 return other
     return fit
 
 
-def best_fit_for_its_age(task: FitTask, solvers: Solvers, last_commit: datetime.date) -> tuple[Fit, str]:
+def best_fit_for_its_age(task: Task, tools: Tools, last_commit: datetime.date) -> tuple[Fit, str]:
     """The fit, and the reason if it is not as of today."""
     if datetime.date.today() - last_commit < _STILL_MAINTAINED:
-        return best_fit(task, solvers, None), ""
+        return best_fit(task, tools, None), ""
     dates = [last_commit, *(last_commit + datetime.timedelta(days=30 * months) for months in _MONTHS_LATER)]
     if reason := _holds_a_framework_back(task):
-        with contextlib.suppress(NoFit):
-            return best_fit(task, solvers, dates.pop(0)), reason
-    today = best_fit(task, solvers, None)  # if today's wider choice has no solution, no earlier day has one
+        with contextlib.suppress(NoSolution):
+            return best_fit(task, tools, dates.pop(0)), reason
+    today = best_fit(task, tools, None)  # if today's wider choice has no solution, no earlier day has one
     if reason := reason or _predates_a_breaking_release(today, last_commit):
         for date in (each for each in dates if each < datetime.date.today()):
-            with contextlib.suppress(NoFit):
-                return best_fit(task, solvers, date), reason
+            with contextlib.suppress(NoSolution):
+                return best_fit(task, tools, date), reason
         today.warnings.append(f"The repository is from {last_commit} and {reason}, but no versions of then fit.")
     return today, ""
 
 
-def _holds_a_framework_back(task: FitTask) -> str:
+def _holds_a_framework_back(task: Task) -> str:
     for entry in (each for each in task.entries if each.kind == "pip"):
-        name, specifier = re.sub("-[cg]pu$", "", wishes.name_of(entry)), Requirement(entry.text).specifier
+        name, specifier = plain_name(entry.package), Requirement(entry.text).specifier
         if name in FRAMEWORK_OF and name in task.base.headline_versions:
             tested = Version(task.base.headline_versions[name])
             if tested not in specifier and all(Version(each.version.rstrip(".*")) <= tested for each in specifier):
@@ -151,7 +152,7 @@ def _predates_a_breaking_release(fit: Fit, last_commit: datetime.date) -> str:
             and Version(versions[name]) >= Version(release["version"])
         ):
             return f"it was written before {name} {release['version']}, which broke much older code"
-    default = fit.task.base.conda.python_version
+    default = fit.task.base.python_version
     if (
         version_numbers(fit.plan.python) < version_numbers(default)[:2]
         and fit.plan.python not in fit.task.preferred_pythons

@@ -1,108 +1,49 @@
-"""environment.yml: what a target asks for."""
+"""What a target asks for on one platform: the contents of its environment.yml."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from rattler import MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
-from accelenv.base import secrets
-from accelenv.base.errors import BadInput
 from accelenv.base.limits import is_too_complex
-from accelenv.base.textfiles import read_text, read_yaml
-from accelenv.knowledge.names import canonical_name
-from accelenv.model.variant import Variant
-from accelenv.project import locks_folder
-
-GIT_COMMIT = re.compile(r"git\+(?:https?|ssh|file)://\S+@([0-9a-f]{40})(?:#subdirectory=\S+)?")
+from accelenv.knowledge.platforms import Platform
+from accelenv.model.packages import GIT_COMMIT, Wheel
+from accelenv.model.targets import Target
 
 
-@dataclass(frozen=True)
-class Spec:
-    variant: Variant
+class Reported(NamedTuple):
+    """A vendor's wheel as others have reported it, for when its index can't be reached."""
+
+    wheel: Wheel
+    requires: list[str]
+
+
+class Definition(NamedTuple):
+    target: Target
+    platform: Platform
     channels: list[str]
     conda: list[str]
-    pip: list[Requirement]
-    default_vendor_address: str
+    pip: list[str]
+    reported: Sequence[Reported] = ()
+    place: str = ""  # where to edit it, for messages
 
-    @property
-    def conda_digest(self) -> str:
-        return self._digest(self.channels, sorted(str(MatchSpec(text)) for text in self.conda))
+    def __str__(self) -> str:
+        return f"{self.target.name} ({self.platform.name})"
 
-    @property
-    def pip_digest(self) -> str:
-        index = self.variant.target.vendor
-        requirements = sorted(
-            (canonical_name(each.name), sorted(each.extras), each.url or str(each.specifier), str(each.marker or ""))
-            for each in self.pip
-        )
-        return self._digest(requirements, index and [index.name, sorted(index.packages)])
-
-    def _digest(self, *parts: object) -> str:
-        platform = self.variant.platform
-        return hashlib.sha256(json.dumps([platform.name, platform.floor, *parts]).encode()).hexdigest()[:16]
+    def asks_the_same_as(self, other: Definition) -> bool:
+        return (self.channels, self.conda, self.pip) == (other.channels, other.conda, other.pip)
 
 
 class BadEntry(Exception):
+    """One line of a list of packages or channels can't be used. Whoever read the list knows its file."""
+
     def __init__(self, entry: object, problem: str, remedy: str) -> None:
         self.entry, self.problem, self.remedy = str(entry), problem, remedy
-
-
-def load(variant: Variant) -> Spec:
-    with locks_folder.reading(variant.spec_path):
-        return _load(variant)
-
-
-def _load(variant: Variant) -> Spec:
-    path = variant.spec_path
-    document = read_yaml(path)
-    if not isinstance(document, dict) or not isinstance(document.get("dependencies"), list):
-        raise BadInput(f"{path} has no `dependencies:` list.", "Write it as a conda environment file.")
-    try:
-        spec = _parse(variant, document)
-    except BadEntry as bad:
-        lines = enumerate(read_text(path).split("\n"), start=1)
-        place = next((f", line {number}" for number, line in lines if bad.entry in line.split("#")[0]), "")
-        raise BadInput(f"{path}{place}: {secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
-    if not spec.channels:
-        raise BadInput(f"{path} names no channel.", "Add `channels: [conda-forge]`.")
-    if not any(MatchSpec(text).name.normalized == "python" for text in spec.conda):
-        raise BadInput(f"{path} doesn't ask for Python.", "Add `python=3.12` to its dependencies.")
-    if variant.target.vendor and not spec.default_vendor_address:
-        raise BadInput(
-            f"{path} gives no address for the index {variant.target.vendor.name}.",
-            "Add `--extra-index-url ADDRESS` to its pip list.",
-        )
-    return spec
-
-
-def _parse(variant: Variant, document: dict[str, Any]) -> Spec:
-    conda, pip, address = [], [], ""
-    for entry in document["dependencies"]:
-        if isinstance(entry, dict) and list(entry) == ["pip"]:
-            for line in _strings(entry, "pip"):
-                option = re.fullmatch(r"--extra-index-url[\s=]+(\S+)", line)
-                if option and variant.target.vendor and not address:
-                    address = option[1]
-                else:
-                    pip.append(requirement(line, any_address=variant.target.fitted))
-        else:
-            conda.append(match_spec(entry))
-    channels = [channel(name) for name in _strings(document, "channels") if name != "nodefaults"]
-    return Spec(variant, channels, conda, pip, address)
-
-
-def _strings(parent: dict[str, Any], key: str) -> list[str]:
-    items = parent.get(key) or []
-    if not isinstance(items, list) or not all(isinstance(item, str) for item in items if item is not None):
-        raise BadEntry(f"{key}:", "is not followed by a list of names", "Put each on a line `- name`.")
-    return [" ".join(item.split()) for item in items if item is not None]
 
 
 def channel(name: str) -> str:
@@ -146,3 +87,11 @@ def requirement(line: str, any_address: bool = False) -> Requirement:
 
 def has_password(address: str) -> bool:
     return bool(re.match(r"(git\+)?https?://[^/]*@", address))
+
+
+def apt_package(name: str) -> str:
+    # Debian's rule for names, except that apt takes a final hyphen as an order to remove the package.
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", name):
+        remedy = "Give one package's name in lower case, such as libgl1, with no version or option."
+        raise BadEntry(name, "is not the name of an apt package", remedy)
+    return name

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.names import TENSORFLOWS, canonical_name
+from accelenv.knowledge.packages import PYPI_NAMES
 from accelenv.model.lock import Lock
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import CondaPackage, Wheel, conda_name
 
 
 class Node(NamedTuple):
@@ -19,21 +18,14 @@ class Node(NamedTuple):
     is_dev: bool
 
 
-def conda_name(spec: str) -> str:
-    """Not made canonical: conda has both typing_extensions and typing-extensions."""
-    return re.split(r"[^\w.-]", spec.strip().lower(), maxsplit=1)[0]
-
-
 class Graph:
-    def __init__(self, lock: Lock, wheel_names: Mapping[str, str] = {}) -> None:
-        """`wheel_names` has PyPI's name for each of conda's that differs, as a wheel can serve a conda package."""
-        self._wheel_names = {"pytorch": "torch", **wheel_names}
-        self.nodes = {w.name: Node(w.name, w.version, w, w.name in lock.pip.dev) for w in lock.pip.wheels}
+    def __init__(self, lock: Lock) -> None:
+        self.nodes = {w.name: Node(w.name, w.version, w, w.name in lock.dev) for w in lock.wheels}
         self._of_distribution = {name: name for name in self.nodes}
         self._of_conda: dict[str, str] = {}
         taken = set(lock.distributions)
-        for package in lock.conda.packages:
-            node = self._conda_node(package, taken, package.name in lock.pip.dev_conda)
+        for package in lock.conda:
+            node = self._conda_node(package, taken, package.name in lock.dev_conda)
             self.nodes[node.name], self._of_conda[package.name] = node, node.name
             for name in package.provides:
                 self._of_distribution.setdefault(name, node.name)
@@ -41,7 +33,7 @@ class Graph:
         self.required_by: dict[str, list[str]] = {name: [] for name in self.nodes}
         for name, (_, _, each, _) in sorted(self.nodes.items()):
             if isinstance(each, Wheel):
-                needed = self.of_distributions(lock.pip.requires.get(name, ()))
+                needed = self.of_distributions(lock.requires.get(name, ()))
             else:
                 needed = self.of_conda_specs(each.depends)
             self.requires[name] = sorted(needed - {name})
@@ -60,8 +52,7 @@ class Graph:
         """Those that the lock lacks are left out. One of TensorFlow's names serves for the others."""
         found = set()
         for name in map(canonical_name, names):
-            twins = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu")
-            spellings = (name, *(twins if name in twins else ()))
+            spellings = (name, *(TENSORFLOWS if name in TENSORFLOWS else ()))
             found |= set([self._of_distribution[each] for each in spellings if each in self._of_distribution][:1])
         return found
 
@@ -70,8 +61,8 @@ class Graph:
         for name in map(conda_name, specs):
             if name in self._of_conda:
                 found.add(self._of_conda[name])
-            else:
-                found |= self.of_distributions([self._wheel_names.get(canonical_name(name), name)])
+            else:  # a wheel can serve a conda package
+                found |= self.of_distributions([PYPI_NAMES.get(canonical_name(name), name)])
         return found
 
     def find(self, text: str) -> str | None:

@@ -1,85 +1,107 @@
-"""The two locks of one target on one platform, taken together."""
+"""The locked packages of one target on one platform."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from accelenv.base.errors import CheckFailed
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge import framework_gaps
+from accelenv.knowledge.names import canonical_name, plain_name
+from accelenv.knowledge.platforms import Platform
+from accelenv.model.packages import CondaPackage, Wheel, needed_by
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
-from accelenv.project import conda_lock, locks_folder, wheel_lock
-from accelenv.project.conda_lock import CondaLock, CondaPackage
-from accelenv.project.wheel_lock import Wheel, WheelLock
 
 HEADLINE_PACKAGES = ("torch", "torchvision", "tensorflow", "jax", "keras", "intel-extension-for-pytorch")
 
 
-def variants(target: Target) -> list[Variant]:
-    return [Variant(target, target.platform(name)) for name in target.platforms]
-
-
 class Lock(NamedTuple):
-    variant: Variant
-    conda: CondaLock
-    pip: WheelLock
+    target: Target
+    platform: Platform
+    conda: Sequence[CondaPackage] = ()
+    wheels: Sequence[Wheel] = ()
+    requires: Mapping[str, Sequence[str]] = {}  # for each wheel, the distributions that it needs
+    dev: frozenset[str] = frozenset()  # the wheels that only development needs
+    dev_conda: frozenset[str] = frozenset()
     lacks_dev: bool = False  # whether `without_dev` has left something out
+    # The rest is set where the packages follow a project's requirements, and not only the target's definition.
+    fitted: bool = False
+    direct: Sequence[str] = ()  # the distributions that the project itself names
+    skipped: Sequence[str] = ()  # the packages that were left out with --skip
+    import_paths: Sequence[str] = ()  # the folders of local packages that are imported from where they are
 
-    @classmethod
-    def load(cls, variant: Variant) -> Lock:
-        for path in (variant.conda_lock_path, variant.wheel_lock_path):
-            if not path.exists():
-                remedy = f"Run `accelenv lock {variant.target.name}`."
-                raise CheckFailed(
-                    f"{path} is missing.", locks_folder.repair_advice(path) if locks_folder.holds(path) else remedy
-                )
-        return cls(variant, conda_lock.load(variant.conda_lock_path), wheel_lock.load(variant.wheel_lock_path))
+    def __str__(self) -> str:
+        return f"{self.target.name} ({self.platform.name})"
 
     @property
     def digest(self) -> str:
-        return content_digest(self.conda.packages, self.pip.wheels)
+        """Names an environment. Only what gets installed counts."""
+        lines = [f"conda {package.stem} {package.sha256}" for package in self.conda]
+        lines += [f"wheel {wheel.pin} {wheel.sha256}" for wheel in self.wheels]
+        return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
     @property
     def has_dev(self) -> bool:
-        return bool(self.pip.dev or self.pip.dev_conda)
+        return bool(self.dev or self.dev_conda)
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether it says what its wheels need. The first release's locks don't."""
+        return all(wheel.name in self.requires for wheel in self.wheels)
 
     def without_dev(self) -> Lock:
-        """The lock of an image, a job or an export: without the development packages and what only they need.
-
-        It has a digest of its own, and answers to the same spec.
-        """
+        """The lock of an image, a job or an export: without the development packages and what only they need."""
         if not self.has_dev:
             return self
-        packages = [package for package in self.conda.packages if package.name not in self.pip.dev_conda]
-        wheels = [wheel for wheel in self.pip.wheels if wheel.name not in self.pip.dev]
-        gone = self.pip.dev | set(self.conda.provided) - {name for each in packages for name in each.provides}
-        requires = {name: [each for each in needs if each not in gone] for name, needs in self.pip.requires.items()}
-        is_as_written = self.pip.content_digest == self.digest  # an edited lock must still look edited
-        digest = content_digest(packages, wheels) if is_as_written else self.pip.content_digest
-        pip = WheelLock(self.pip.spec_digest, digest, wheels, requires)
-        return Lock(self.variant, self.conda._replace(packages=packages), pip, lacks_dev=True)
+        deployed = self._replace(
+            conda=[package for package in self.conda if package.name not in self.dev_conda],
+            wheels=[wheel for wheel in self.wheels if wheel.name not in self.dev],
+        )
+        kept = deployed.distributions
+        return deployed._replace(
+            requires={name: [each for each in needs if each in kept] for name, needs in self.requires.items()},
+            direct=[name for name in self.direct if name in kept],
+            dev=frozenset(),
+            dev_conda=frozenset(),
+            lacks_dev=True,
+        )
+
+    def only_python(self) -> Lock:
+        return Lock(self.target, self.platform, needed_by(["python"], self.conda))
+
+    @property
+    def python_version(self) -> str:
+        return next(package.version for package in self.conda if package.name == "python")
+
+    @property
+    def channels(self) -> list[str]:
+        """Those that its packages come from, with Python's first."""
+        packages = sorted(self.conda, key=lambda package: package.name != "python")
+        return list(dict.fromkeys(package.channel for package in packages))
+
+    @property
+    def provided(self) -> dict[str, str]:
+        """The Python distributions that conda's packages bring, with their versions."""
+        return {name: version for package in self.conda for name, version in package.provides.items()}
 
     @property
     def distributions(self) -> dict[str, str]:
         """Every Python distribution and its version, whether conda or a wheel brings it."""
-        return {**self.conda.provided, **{wheel.name: wheel.version for wheel in self.pip.wheels}}
+        return {**self.provided, **{wheel.name: wheel.version for wheel in self.wheels}}
 
     @property
     def names(self) -> set[str]:
         """Every package under each of its names: conda's, and those of the distributions that it provides."""
-        return {*self.distributions, *(canonical_name(package.name) for package in self.conda.packages)}
+        return {*self.distributions, *(canonical_name(package.name) for package in self.conda)}
 
     @property
     def headline_versions(self) -> dict[str, str]:
-        found = {
-            name.removesuffix("-cpu").removesuffix("-gpu"): version for name, version in self.distributions.items()
-        }
-        return {"python": self.conda.python_version} | {n: found[n] for n in HEADLINE_PACKAGES if n in found}
+        found = {plain_name(name): version for name, version in self.distributions.items()}
+        return {"python": self.python_version} | {n: found[n] for n in HEADLINE_PACKAGES if n in found}
 
-
-def content_digest(packages: list[CondaPackage], wheels: list[Wheel]) -> str:
-    """Names an environment. Only what gets installed counts: not comments, order or line ends."""
-    lines = [f"conda {package.stem} {package.sha256}" for package in packages]
-    lines += [f"wheel {wheel.pin} {wheel.sha256}" for wheel in wheels]
-    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
+    @property
+    def gaps(self) -> list[framework_gaps.Gap]:
+        """The NVIDIA GPUs that one of its frameworks can't use."""
+        versions = self.headline_versions
+        on_gpu = {name: versions[name] for name in self.target.on_device if name in versions and self.target.cuda}
+        return framework_gaps.for_versions(on_gpu, self.platform.name)

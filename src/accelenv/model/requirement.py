@@ -1,15 +1,26 @@
-"""The one form that every kind of dependency file is read into."""
+"""What a project asks for. Every kind of dependency file is read into this one form."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from packaging.markers import Marker
+from packaging.requirements import Requirement as Pep508
+
+from accelenv.knowledge.names import package_name
+from accelenv.knowledge.platforms import Platform
+
 Kind = Literal["pip", "constraint", "override", "python", "conda", "channel", "url", "git", "path"]
+# Who asks for it: a dependency file, [tool.accelenv], or accelenv on behalf of the target or of another package.
+Origin = Literal["file", "settings", "target"]
+SETTINGS = "[tool.accelenv] in pyproject.toml"  # as a place
 
 
-class Entry(NamedTuple):
+class Requirement(NamedTuple):
     """One line of a file. What `text` holds depends on the kind.
 
     pip, constraint, override: a PEP 508 requirement without an address. A local tag such as +cu117 is kept.
@@ -29,6 +40,56 @@ class Entry(NamedTuple):
     extras: tuple[str, ...] = ()
     marker: str = ""  # PEP 508, for kinds whose `text` can't hold one. Conda's platform selectors become one too
     exported: bool = False  # for conda: it had a build string, as the lines of `conda env export` do
+    origin: Origin = "file"
+
+    @classmethod
+    def of_pip(cls, text: str, place: str = SETTINGS, origin: Origin = "settings") -> Requirement:
+        """From a PEP 508 requirement, which may have an address."""
+        wanted = Pep508(text)
+        if not wanted.url:
+            return cls("pip", text, place, origin=origin)
+        extras, marker = tuple(sorted(wanted.extras)), str(wanted.marker or "")
+        entry = cls("url", wanted.url, place, wanted.name, extras, marker, origin=origin)
+        if wanted.url.startswith("file:"):
+            return entry._replace(kind="path", text=re.sub("^file:(//)?", "", wanted.url).replace("%20", " "))
+        return entry._replace(kind="git") if wanted.url.startswith("git+") else entry
+
+    @property
+    def has_address(self) -> bool:
+        return self.kind in ("url", "git", "path")
+
+    @property
+    def package(self) -> str:
+        """The canonical name of what it asks for. Empty if the line gives only an address."""
+        if self.has_address:
+            return package_name(self.name)
+        return "python" if self.kind == "python" else package_name(self.text)
+
+    def as_line(self) -> str:
+        """All that it asks for, without its place."""
+        address = f"{self.name}[{','.join(self.extras)}] @ " if self.name or self.extras else ""
+        kind = "" if self.kind == "pip" else f"{'exported ' * self.exported}{self.kind}: "
+        return f"{kind}{address}{self.text}" + (f" ; {self.marker}" if self.marker else "")
+
+    def applies(self, platform: Platform, python: str, extra: str = "") -> bool:
+        """Whether its markers hold there."""
+        setting = {
+            "os_name": "posix",
+            "sys_platform": platform.system.lower(),
+            "platform_system": platform.system,
+            "platform_machine": platform.processor,
+            "platform_release": "0",
+            "python_version": ".".join(python.split(".")[:2]),
+            "python_full_version": python,
+            "implementation_version": python,
+            "extra": extra,
+        }
+        own = Pep508(self.text).marker if self.kind in ("pip", "constraint", "override") else None
+        return all(marker.evaluate(setting) for marker in (own, self.marker and Marker(self.marker)) if marker)
+
+
+def applying(entries: Iterable[Requirement], platform: Platform, python: str) -> list[Requirement]:
+    return [entry for entry in entries if entry.applies(platform, python)]
 
 
 class Fault(NamedTuple):
@@ -41,8 +102,8 @@ class Fault(NamedTuple):
 
 
 @dataclass
-class Declared:
-    entries: list[Entry] = field(default_factory=list)
+class Dependencies:
+    entries: list[Requirement] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     files: list[Path] = field(default_factory=list)  # every file whose contents counted, includes too

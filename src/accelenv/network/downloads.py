@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import shutil
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 import requests
 
-from accelenv.base import leased_processes
-from accelenv.base.errors import BadInput, MachineCannot, SourceUnavailable, WrongHash
+from accelenv.base.errors import BadInput, SourceUnavailable, WrongHash
 from accelenv.base.lease import Lease
-from accelenv.base.messages import quote
-from accelenv.network import logins, stalls, transfers
+from accelenv.network import logins
+from accelenv.network.session import shown, whole
 from accelenv.network.sources import Sources
-from accelenv.tools import failures
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -32,45 +27,17 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-def split_git_address(address: str) -> tuple[str, str, str]:
-    """The repository, the revision and the package's folder in it. The last two may be empty."""
-    location, _, fragment = address.removeprefix("git+").partition("#")
-    parts = re.fullmatch(r"(\w+://[^/]*/[^@]*)(?:@(.+))?", location)
-    if not parts:
-        raise BadInput(f"{address} is not a git address.", "Write it as git+https://HOST/PATH@REVISION.")
-    return parts[1], parts[2] or "", parse_qs(fragment).get("subdirectory", [""])[0]
-
-
 class Downloads:
     def __init__(self, lease: Lease, sources: Sources) -> None:
         self._lease, self._sources, self._cache = lease, sources, lease.home.source_cache
 
-    @classmethod
-    def for_installing(cls, lease: Lease, sources: Sources) -> Downloads:
-        return cls(lease, replace(sources, wheels=sources.wheels.with_pinned()))
-
-    @cached_property
-    def _session(self) -> requests.Session:
-        return requests.Session()
-
     def _get(self, url: str, read: Callable[[requests.Response], Result], accept: str = "*/*") -> Result:
-        network, host = self._sources.wheel_network, urlsplit(url).hostname
         try:
-            return transfers.request(
-                self._session,
-                "GET",
-                url,
-                network.stall_seconds,
-                read,
-                headers={"Accept": accept},
-                auth=self._sources.logins.of(url),  # requests drops it when it is redirected to another host
-                proxies=dict(network.proxies),
-                verify=False if host in self._sources.wheels.insecure_hosts else network.ca_bundle or True,
-            )
+            return self._sources.session.request("GET", url, read, headers={"Accept": accept})
         except requests.RequestException as error:
             cause = error.response.status_code if error.response is not None else type(error).__name__
             remedy = logins.WHERE if cause in (401, 403) else "Check the address and the connection."
-            raise SourceUnavailable(f"Can't download {transfers.shown(url)}: {cause}.", remedy) from None
+            raise SourceUnavailable(f"Can't download {shown(url)}: {cause}.", remedy) from None
 
     def index_files(self, name: str) -> list[tuple[str, str, str]]:
         """The name, address and sha256 of each file that the indexes have of a package."""
@@ -131,39 +98,6 @@ class Downloads:
         contents = list(folder.iterdir())
         return contents[0] if len(contents) == 1 and contents[0].is_dir() else folder
 
-    def checkout(self, repository: str, revision: str, with_submodules: bool = False) -> tuple[Path, str]:
-        """A checkout in the lease's scratch folder, and the commit that the revision names."""
-        if not shutil.which("git"):
-            raise MachineCannot(f"{repository} needs git, which is not on PATH.", "Install git.")
-        return stalls.with_retries(
-            lambda: transfers.shown(repository), lambda: self._clone(repository, revision, with_submodules)
-        )
-
-    def _clone(self, repository: str, revision: str, with_submodules: bool) -> tuple[Path, str]:
-        folder = Path(tempfile.mkdtemp(dir=self._lease.scratch))
-        environ, seconds = self._sources.environ, stalls.as_whole_seconds(self._sources.wheel_network.stall_seconds)
-        limits = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": seconds}
-        _, own_ssh = leased_processes.run(["git", "config", "core.sshCommand"], self._lease, environ)
-        if not own_ssh and "GIT_SSH" not in environ:  # the variable would overrule both
-            limits["GIT_SSH_COMMAND"] = (
-                f"ssh -o ConnectTimeout={seconds} -o ServerAliveInterval={seconds} -o ServerAliveCountMax=1"
-            )
-        variables = {**limits, **environ, "GIT_TERMINAL_PROMPT": "0"}
-        for words in (
-            ["clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", repository, "."],
-            ["checkout", "--quiet", revision.lstrip("-") or "HEAD", "--"],
-            *([["submodule", "update", "--quiet", "--init", "--recursive"]] if with_submodules else []),
-            ["rev-parse", "HEAD"],
-        ):
-            command = ["git", "-C", str(folder), *words]
-            status, output = leased_processes.run(command, self._lease, variables)
-            if status != 0 and failures.is_passing(output):
-                raise stalls.Interrupted(quote(output).strip())
-            if status != 0:
-                remedy = "Check the address, the revision and the connection."
-                raise SourceUnavailable(f"git can't fetch {repository}:\n{quote(output)}", remedy)
-        return folder, output.split()[-1]
-
 
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
@@ -176,7 +110,7 @@ def sha256_of(path: Path) -> str:
 def _listing(response: requests.Response) -> requests.Response:
     if response.status_code not in (403, 404):  # some indexes answer 403 for what they don't have
         response.raise_for_status()
-    return transfers.whole(response)
+    return whole(response)
 
 
 def _save(response: requests.Response, path: Path) -> None:

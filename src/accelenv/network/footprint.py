@@ -13,9 +13,7 @@ from urllib.request import url2pathname
 import requests
 from packaging.metadata import parse_email
 
-from accelenv.network import transfers
-from accelenv.network.connection import Network
-from accelenv.network.logins import Logins
+from accelenv.network.session import Session
 
 _BLOCK = 4096
 _LARGEST_WHOLE = 20_000_000  # to download, from a server that sends no ranges
@@ -39,68 +37,51 @@ class _NoRanges(Exception):
     """The server sends only whole files. The argument is this one's size."""
 
 
-class WheelMeter:
-    """Reads a wheel's listing from the end of the archive, without downloading the rest."""
+def measure(session: Session, url: str, size: int) -> tuple[tuple[int, int, int], list[str]]:
+    """A wheel's own size with its footprint, and its listing if that can be read without downloading the rest."""
+    try:
+        with _open(session, url) as file, zipfile.ZipFile(file) as archive:
+            files = [(entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()]
+            return (file.seek(0, io.SEEK_END), *of_files(files)), [name for name, _ in files]
+    except _NoRanges as refusal:
+        size = refusal.args[0]
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile):
+        pass  # the index wants a login
+    # Large wheels unpack to between 1.5 and 4 times their size.
+    return (size, size * 3, min(size // 5000, 20_000) + 10 if size else 0), []
 
-    def __init__(self, network: Network, logins: Logins) -> None:
-        self._network, self._logins = network, logins
-        self._session = requests.Session()
-        self.listings: dict[str, list[str]] = {}  # of the wheels that it could read, by address
 
-    def measure(self, url: str, size: int) -> tuple[int, int, int]:
-        """The wheel's own size, then its footprint."""
-        try:
-            with self._open(url) as file, zipfile.ZipFile(file) as archive:
-                files = [(entry.filename, entry.file_size) for entry in archive.infolist() if not entry.is_dir()]
-                self.listings[url] = [name for name, _ in files]
-                return file.seek(0, io.SEEK_END), *of_files(files)
-        except _NoRanges as refusal:
-            size = refusal.args[0]
-        except (OSError, KeyError, ValueError, zipfile.BadZipFile):
-            pass  # the index wants a login
-        # Large wheels unpack to between 1.5 and 4 times their size.
-        return size, size * 3, min(size // 5000, 20_000) + 10 if size else 0
+def requirements(session: Session, url: str) -> list[str] | None:
+    """The wheel's Requires-Dist lines, or None if they can't be had without downloading a large file."""
+    try:
+        with _open(session, url) as file, zipfile.ZipFile(file) as archive:
+            (name,) = (each for each in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", each))
+            return parse_email(archive.read(name))[0].get("requires_dist", [])
+    except (_NoRanges, OSError, KeyError, ValueError, zipfile.BadZipFile):
+        return None
 
-    def requirements(self, url: str) -> list[str] | None:
-        """The wheel's Requires-Dist lines, or None if they can't be had without downloading a large file."""
-        try:
-            with self._open(url) as file, zipfile.ZipFile(file) as archive:
-                (name,) = (each for each in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", each))
-                return parse_email(archive.read(name))[0].get("requires_dist", [])
-        except (_NoRanges, OSError, KeyError, ValueError, zipfile.BadZipFile):
-            return None
 
-    def _open(self, url: str) -> IO[bytes]:
-        if url.startswith("file:"):
-            return open(url2pathname(url.removeprefix("file:")), "rb")
+def _open(session: Session, url: str) -> IO[bytes]:
+    if url.startswith("file:"):
+        return open(url2pathname(url.removeprefix("file:")), "rb")
+    whole: list[bytes] = []
 
-        whole: list[bytes] = []
+    def fetch(start: int, end: int) -> tuple[bytes, int]:
+        if whole:
+            return whole[0][start:end], len(whole[0])
+        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        return session.request("GET", url, lambda response: read(response, start, end), headers=headers)
 
-        def fetch(start: int, end: int) -> tuple[bytes, int]:
-            if whole:
-                return whole[0][start:end], len(whole[0])
-            return transfers.request(
-                self._session,
-                "GET",
-                url,
-                self._network.stall_seconds,
-                lambda response: read(response, start, end),
-                headers={"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"},
-                auth=self._logins.of(url),
-                proxies=dict(self._network.proxies),
-                verify=self._network.ca_bundle or True,
-            )
+    def read(response: requests.Response, start: int, end: int) -> tuple[bytes, int]:
+        if response.status_code == 200:
+            if (size := int(response.headers["Content-Length"])) > _LARGEST_WHOLE:
+                raise _NoRanges(size)
+            whole.append(response.content)
+            return fetch(start, end)
+        total = int(response.headers["Content-Range"].rpartition("/")[2])
+        return response.content, total
 
-        def read(response: requests.Response, start: int, end: int) -> tuple[bytes, int]:
-            if response.status_code == 200:
-                if (size := int(response.headers["Content-Length"])) > _LARGEST_WHOLE:
-                    raise _NoRanges(size)
-                whole.append(response.content)
-                return fetch(start, end)
-            total = int(response.headers["Content-Range"].rpartition("/")[2])
-            return response.content, total
-
-        return cast("IO[bytes]", _RemoteFile(fetch))
+    return cast("IO[bytes]", _RemoteFile(fetch))
 
 
 class _RemoteFile(io.RawIOBase):

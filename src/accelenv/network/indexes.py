@@ -69,7 +69,6 @@ class IndexSettings:
         return [self.pinned[name]] if name in self.pinned else self.in_order()
 
     def with_pinned(self) -> IndexSettings:
-        """For an install, where the lock's hashes decide which file is the right one."""
         extras = list(dict.fromkeys([*self.pinned.values(), *self.extras]))
         return replace(self, extras=extras, uv_options=self.uv_options | {"index-strategy": _ANY_INDEX})
 

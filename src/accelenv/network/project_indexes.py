@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from accelenv.base.addresses import Address
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.names import canonical_name
 from accelenv.network import logins
 from accelenv.network.indexes import Index, IndexSettings
-from accelenv.project.projects import Project
-
-# The user's own mirror stands in for PyPI and its public copies, and each target brings its own builds of torch.
-_STANDS_FOR_PUBLIC = r"pytorch|/whl(/|$)|jax[-_]|\.edu\.cn/|//mirrors?\.|pypi\.douban"
+from accelenv.repository.uv_sources import is_private
 
 
-def is_private(entry: object) -> bool:
-    """Whether accelenv follows this table of `[[tool.uv.index]]`."""
-    if not isinstance(entry, dict) or not isinstance(url := entry.get("url"), str) or entry.get("format") == "flat":
-        return False
-    return url.startswith("http") and not (Address.of(url).is_public or re.search(_STANDS_FOR_PUBLIC, url))
+def read(pyproject: Path, settings: IndexSettings, environ: Mapping[str, str]) -> tuple[IndexSettings, dict[str, str]]:
+    """The settings with uv's indexes added, and the whole address of each own target's index, by the target's name."""
+    tools = read_toml(pyproject).get("tool", {})
+    return _added_to(settings, tools.get("uv", {}), pyproject, environ), _of_own_targets(tools.get("accelenv", {}))
 
 
-def added_to(settings: IndexSettings, project: Project, environ: Mapping[str, str]) -> IndexSettings:
-    document = read_toml(project.pyproject) if project.is_fitted and project.pyproject.exists() else {}
-    table = document.get("tool", {}).get("uv", {})
+def _added_to(settings: IndexSettings, table: Any, pyproject: Path, environ: Mapping[str, str]) -> IndexSettings:
     try:
         entries = [entry for entry in table.get("index", []) if is_private(entry)]
         indexes = [_index(entry, environ) for entry in entries]
@@ -40,9 +33,7 @@ def added_to(settings: IndexSettings, project: Project, environ: Mapping[str, st
             if isinstance(source, dict) and source.get("index") in by_name
         }
     except (AttributeError, TypeError):
-        raise BadInput(
-            f"The indexes in {project.pyproject} are malformed.", "Correct them, as uv would need."
-        ) from None
+        raise BadInput(f"The indexes in {pyproject} are malformed.", "Correct them, as uv would need.") from None
     searched = [(entry, index) for entry, index in zip(entries, indexes, strict=True) if not entry.get("explicit")]
     main = next((index for entry, index in searched if entry.get("default")), settings.main)
     extras = [index for _, index in searched if index is not main]
@@ -58,9 +49,8 @@ def _index(entry: Mapping[str, Any], environ: Mapping[str, str]) -> Index:
     return Index(logins.with_named_login(url, name, environ), name, is_from_uv=True)
 
 
-def of_own_targets(project: Project) -> dict[str, str]:
-    """The address of each own target's index, by the target's name. The locks hold it without its credentials."""
-    tables = project.table.get("target")
+def _of_own_targets(table: Mapping[str, Any]) -> dict[str, str]:
+    tables = table.get("target")
     indexes = (
         {name: own.get("index") for name, own in tables.items() if isinstance(own, dict)}
         if isinstance(tables, dict)

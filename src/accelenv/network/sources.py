@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from accelenv.base import secrets
-from accelenv.model.definition import Spec
+from accelenv.model.targets import Target
 from accelenv.network import condarc, indexes, project_indexes
 from accelenv.network.connection import Network, combine
 from accelenv.network.logins import Logins, checked, with_named_login
-from accelenv.project.projects import Project
+from accelenv.network.session import Session
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,19 @@ class Sources:
     wheel_network: Network
     environ: Mapping[str, str]  # the variables that these settings came from; rattler and uv inherit them
     own_indexes: Mapping[str, str] = field(default_factory=dict)  # of the project's own targets, by target
+    local_packages: Path = Path()  # the folder from which a lock's paths start
     # When a pack is the source: by name, the wheels that are on no index. It serves a vendor's wheels too.
     packed_wheels: Mapping[str, Path] | None = None
 
     @classmethod
-    def from_settings(cls, environ: Mapping[str, str], project: Project | None = None) -> Sources:
+    def from_settings(
+        cls, environ: Mapping[str, str], pyproject: Path | None = None, local_packages: Path = Path()
+    ) -> Sources:
+        """A project's `pyproject` can name indexes too."""
         conda, wheels = condarc.read(environ), indexes.read(environ)
-        wheels = project_indexes.added_to(wheels, project, environ) if project else wheels
-        own_indexes = project_indexes.of_own_targets(project) if project else {}
+        own_indexes: dict[str, str] = {}
+        if pyproject and pyproject.exists():
+            wheels, own_indexes = project_indexes.read(pyproject, wheels, environ)
         secrets.remember(repr((conda, wheels, own_indexes)))
         return cls(
             own_indexes=own_indexes,
@@ -39,32 +44,44 @@ class Sources:
             wheels=wheels,
             wheel_network=combine(wheels.network, conda.network, environ, wheels.timeout),
             environ=environ,
+            local_packages=local_packages,
         )
 
     def channel_address(self, name: str) -> str:
         return checked(self.conda.address(name), f"the conda channel {name}")
 
-    def vendor_address(self, spec: Spec) -> str:
-        """The address of the vendor's own wheel index for this target, or of the user's mirror of that index."""
+    def vendor_address(self, target: Target) -> str:
+        """Of the vendor's own index for this target, or of the user's mirror of it. Empty if it has none."""
+        index = target.vendor
+        if not index:
+            return ""
         if self.packed_wheels is not None:
             return self.wheels.in_order()[0].url
-        index = spec.variant.target.vendor
         # An image's build gets ACCELENV_VENDOR_INDEX, because it knows the address but not the index's name.
-        chosen = index and (self.environ.get(index.variable) or self.environ.get("ACCELENV_VENDOR_INDEX"))
-        if not index:
-            return spec.default_vendor_address
-        address = chosen or self.own_indexes.get(spec.variant.target.name) or spec.default_vendor_address
+        chosen = self.environ.get(index.variable) or self.environ.get("ACCELENV_VENDOR_INDEX")
+        address = chosen or self.own_indexes.get(target.name) or index.url
         return with_named_login(checked(address, index.variable), index.name, self.environ)
+
+    def of_vendor(self, target: Target) -> Sources:
+        """With the target's vendor's index as the only one."""
+        only = indexes.Index(self.vendor_address(target))
+        return replace(self, wheels=replace(self.wheels, main=only, extras=[], pinned={}))
+
+    def for_installing(self) -> Sources:
+        """With every index searched, since the lock's hashes decide which file is the right one."""
+        return replace(self, wheels=self.wheels.with_pinned())
 
     @cached_property
     def logins(self) -> Logins:
-        return self._logins([*self.own_indexes.values()])
-
-    def logins_for(self, spec: Spec) -> Logins:
-        """With that of the target's vendor's index too."""
-        return self._logins([self.vendor_address(spec)])
-
-    def _logins(self, others: list[str]) -> Logins:
-        indexes = [*(index.url for index in self.wheels.with_pinned().in_order()), *others]
+        known = [*(index.url for index in self.wheels.with_pinned().in_order()), *self.own_indexes.values()]
         provider = self.environ.get("UV_KEYRING_PROVIDER") or self.wheels.uv_options.get("keyring-provider")
-        return Logins(indexes, self.environ, uses_keyring=provider == "subprocess")
+        return Logins(known, self.environ, uses_keyring=provider == "subprocess")
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(
+            self.wheel_network,
+            login_of=self.logins.of,
+            insecure_hosts=self.wheels.insecure_hosts,
+            client_certificate=self.wheels.client_certificate,
+        )

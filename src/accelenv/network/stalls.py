@@ -11,7 +11,6 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput, SourceUnavailable
 
 VARIABLE = "ACCELENV_STALL_SECONDS"
-LEAST_BYTES = 1024  # a download that brings fewer within the limit has stalled, so a trickle counts too
 TRIES = 3
 DEFAULT_SECONDS = 20
 REMEDY = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,26 +11,22 @@ from accelenv.base.lease import Lease
 from accelenv.environments import installer, packed, source_builds
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
-from accelenv.model.definition import Spec
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
+from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
-from accelenv.network.indexes import Index
 from accelenv.network.sources import Sources
-from accelenv.project.wheel_lock import Wheel
 from accelenv.project.workspace import Workspace
 from accelenv.tools.conda import Conda
 
 
-def downloaded(lock: Lock, spec: Spec, held: Lease, sources: Sources) -> dict[str, Path | bytes]:
+def downloaded(lock: Lock, held: Lease, sources: Sources) -> dict[str, Path | bytes]:
     """The conda packages as channels, and the wheels that are on an index as an index."""
     members: dict[str, Path | bytes] = {}
-    with progress.step(f"downloading {len(lock.conda.packages)} conda packages"):
-        archives = Conda(held, sources).download(lock.conda.packages)
-        members |= zip(map(packed.place_of, lock.conda.packages), archives, strict=True)
-    vendor = replace(sources.wheels, main=Index(sources.vendor_address(spec)), extras=[])
-    from_index, from_vendor = Downloads.for_installing(held, sources), Downloads(held, replace(sources, wheels=vendor))
-    wheels = [wheel for wheel in lock.pip.wheels if wheel.is_plain]
+    with progress.step(f"downloading {len(lock.conda)} conda packages"):
+        archives = Conda(held, sources).download(lock.conda)
+        members |= zip(map(packed.place_of, lock.conda), archives, strict=True)
+    from_index, from_vendor = Downloads(held, sources.for_installing()), Downloads(held, sources.of_vendor(lock.target))
+    wheels = [wheel for wheel in lock.wheels if wheel.is_plain]
     with progress.step(f"downloading {len(wheels)} wheels") as update:
         for number, wheel in enumerate(wheels, start=1):
             update(f"{number} of {len(wheels)}, now {wheel.name}")
@@ -56,9 +51,9 @@ def _download(wheel: Wheel, downloads: Downloads) -> Path:
 
 def other_wheels(lock: Lock, workspace: Workspace, sources: Sources) -> dict[str, Path]:
     """Those from an address or a path, and those built here: the other machine may have no compiler or git."""
-    wanted = [wheel for wheel in lock.pip.wheels if not wheel.is_plain and wheel.build != "none"]
+    wanted = [wheel for wheel in lock.wheels if not wheel.is_plain and wheel.build != "none"]
     built = [wheel for wheel in wanted if wheel.build or wheel.git]
-    builder = _lock_to_build_with(lock, built) if built else lock
+    builder = _lock_to_build_with(lock, built, workspace) if built else lock
     # A build may import the locked packages, so it needs them installed.
     environment = installer.install(builder, workspace) if built else Environment.of(lock, workspace)
     with lease.hold(workspace.home) as held:
@@ -68,24 +63,24 @@ def other_wheels(lock: Lock, workspace: Workspace, sources: Sources) -> dict[str
             raise _not_built(lock, compiled)
         messages.warn(
             f"{messages.some_of(compiled)} was compiled here. The other machine may need a "
-            f"{lock.variant.platform.floor_of} as new as this one's, and the same system libraries."
+            f"{lock.platform.floor_of} as new as this one's, and the same system libraries."
         )
     return {packed.place_of_wheel(wheel, path.name): path.resolve() for wheel, path in files.items()}
 
 
-def _lock_to_build_with(lock: Lock, built: list[Wheel]) -> Lock:
+def _lock_to_build_with(lock: Lock, built: list[Wheel], workspace: Workspace) -> Lock:
     """Pure Python can be built for another platform, in this platform's environment."""
-    target, here = lock.variant.target, this_system().platform
-    if lock.variant.platform.name == here:
+    target, here = lock.target, this_system().platform
+    if lock.platform.name == here:
         return lock
     beyond = [wheel.name for wheel in built if wheel.build not in ("", "python") or here not in target.platforms]
     if beyond:
         raise _not_built(lock, beyond)
-    return Lock.load(Variant(target, target.platform(here)))
+    return workspace.locks.lock(target.name, here)
 
 
 def _not_built(lock: Lock, names: list[str]) -> MachineCannot:
-    platform = lock.variant.platform.name
+    platform = lock.platform.name
     return MachineCannot(
         f"{messages.some_of(names)} must be built from source, which this machine can't do for {platform}.",
         f"Make the pack on a {platform} machine that has a network.",

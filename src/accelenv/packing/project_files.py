@@ -14,6 +14,7 @@ from accelenv.base.secrets import is_in_address, without_credentials
 from accelenv.base.textfiles import read_package_list
 from accelenv.network.downloads import sha256_of
 from accelenv.project.projects import Project
+from accelenv.project.workspace import locks_of
 from accelenv.repository import local_sources
 
 FOLDER = "project"  # within a pack
@@ -23,8 +24,9 @@ _SETTINGS_SUFFIXES = (".txt", ".in", ".toml", ".cfg", ".yml", ".yaml", ".lock", 
 
 def gather(project: Project, included: Sequence[Path]) -> dict[str, Path | bytes]:
     """The settings, the locks, the files that those were made from, and what the user asked for."""
-    made_from = [project.root / name for name in project.stamp().get("files", {})]
-    settings = [project.pyproject, *project.locks.rglob("[!.]*"), *made_from]
+    locks = locks_of(project)
+    made_from = [project.root / name for name in locks.input_files()]
+    settings = [project.pyproject, locks.path, *locks.path.rglob("[!.]*"), *made_from]
     whole = [file for path in made_from if path.is_dir() for file in local_sources.files(path)]
     for path in included:
         if not path.exists():

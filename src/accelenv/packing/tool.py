@@ -14,12 +14,9 @@ from accelenv.base import resources
 from accelenv.base.lease import Lease
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.platforms import Platform, version_numbers
-from accelenv.model import targets
 from accelenv.model.lock import Lock
-from accelenv.model.variant import Variant
 from accelenv.network.sources import Sources
-from accelenv.project.conda_lock import CondaLock
-from accelenv.project.workspace import Workspace
+from accelenv.project.workspace import Workspace, locks_in
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
 
@@ -30,7 +27,7 @@ _NOT_NEEDED = re.compile(r"(include|share|man|ssl/misc|info(?!/licenses))/.*|.*\
 
 
 def files(lock: Lock, workspace: Workspace, held: Lease, sources: Sources) -> dict[str, Path]:
-    platform = lock.variant.platform
+    platform = lock.platform
     conda = _lock_with_a_python(lock)
     version = version_numbers(conda.python_version)[:2]
     site = "lib/python{}.{}/site-packages".format(*version)
@@ -40,17 +37,18 @@ def files(lock: Lock, workspace: Workspace, held: Lease, sources: Sources) -> di
     return found | {f"{site}/{name}": path.resolve() for name, path in (dependencies | _our_code(workspace)).items()}
 
 
-def _lock_with_a_python(lock: Lock) -> CondaLock:
-    if version_numbers(lock.conda.python_version) >= _OLDEST_PYTHON:
-        return lock.conda
-    platform = lock.variant.platform
-    target = next(each for each in targets.all_targets().values() if platform.name in each.platforms)
-    return Lock.load(Variant(target, platform)).conda
+def _lock_with_a_python(lock: Lock) -> Lock:
+    if version_numbers(lock.python_version) >= _OLDEST_PYTHON:
+        return lock
+    own = locks_in(resources.TARGETS)
+    return own.lock(
+        next(name for name, each in own.targets.items() if lock.platform.name in each.platforms), lock.platform.name
+    )
 
 
-def _python(lock: CondaLock, held: Lease, sources: Sources) -> dict[str, Path]:
+def _python(lock: Lock, held: Lease, sources: Sources) -> dict[str, Path]:
     """Only unpacked, and not installed: Python finds its libraries beside itself, wherever that is."""
-    packages = [package for package in lock.python_and_its_needs() if package.noarch != "python"]
+    packages = [package for package in lock.only_python().conda if package.noarch != "python"]
     found = {}
     for package, folder in zip(packages, Conda(held, sources).unpack(packages), strict=True):
         for name, path in _files_in(folder):
@@ -75,7 +73,7 @@ def _our_dependencies() -> dict[str, Path]:
     return found
 
 
-def _locked_dependencies(platform: Platform, lock: CondaLock, held: Lease, sources: Sources) -> dict[str, Path]:
+def _locked_dependencies(platform: Platform, lock: Lock, held: Lease, sources: Sources) -> dict[str, Path]:
     uv, folder = Uv(held, sources), held.scratch / "dependencies"
     arguments: list[str | Path] = ["pip", "install", "--requirements", _KIT_LOCK, "--require-hashes", "--no-deps"]
     arguments += ["--only-binary", ":all:", "--target", folder, "--link-mode", "copy"]
@@ -92,7 +90,7 @@ def _our_code(workspace: Workspace) -> dict[str, Path]:
     folders |= {f"accelenv/data/{name}": resources.DATA / name for name in _DATA}
     found = {f"{top}/{name}": path for top, folder in folders.items() for name, path in _files_in(folder)}
     found = {name: path for name, path in found.items() if not name.startswith("accelenv/data/envs/")}
-    for name, path in _files_in(workspace.shipped_folder):
+    for name, path in _files_in(workspace.shipped.path):
         if path.name in ("targets.toml", "environment.yml") or path.suffix == ".lock":
             found[f"accelenv/data/envs/{name}"] = path
     return found | {"accelenv/data/LICENSE": resources.DATA / "LICENSE"}

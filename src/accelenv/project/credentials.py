@@ -1,56 +1,35 @@
-"""The last check before a project's locks are written: no credential is in them."""
+"""Keeping credentials out of a project's lock."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from accelenv.base import secrets
 from accelenv.base.addresses import Address
 from accelenv.base.errors import BadInput
-from accelenv.repository import local_sources
-
-REMEDY = "Take it out of the address. Use git's credential helper, an ssh key or a ~/.netrc file."
-
-
-def refuse_in(address: str) -> None:
-    if "://" in address and "${" in address:  # uv would expand it, and the lock would get the value
-        raise BadInput(f"{secrets.hidden(address)} depends on a variable, which a lock can't record.", REMEDY)
-    if secrets.is_in_address(address):
-        raise BadInput(f"{secrets.hidden(address)} holds a login, which would go into the lock.", REMEDY)
+from accelenv.model.options import Options
+from accelenv.project.settings import TargetSettings
 
 
-def refuse_in_channels(names: Iterable[str]) -> None:
-    if any(name.startswith("t/") and name.count("/") > 1 for name in names):
+def refuse_in_settings(targets: Iterable[TargetSettings], options: Options) -> None:
+    if any(name.startswith("t/") and name.count("/") > 1 for name in options.channels):
         raise BadInput(
             "A channel's name starts with a conda token, which would go into the lock.",
             "Name the channel alone, and give its address with the token in .condarc (`custom_channels`).",
         )
+    for target in targets:
+        entries = (*target.requirements, *target.dev_requirements)
+        for text in (*(entry.text for entry in entries), *target.own.get("pins", ())):
+            secrets.refuse_in_locked_address(text)
 
 
-def refuse_in_image(context: Mapping[str, bytes]) -> None:
-    """An image keeps its locks, and those of an earlier accelenv can have a login."""
-    for name, content in context.items():
-        is_lock = name.startswith(("envs/", "project/")) and f"/{local_sources.IN_IMAGE}/" not in name
-        if is_lock and secrets.is_in_address(content.decode(errors="replace")):
-            raise BadInput(
-                f"The lock's {name.partition('/')[2]} holds a login, which would go into the image.",
-                "Run `accelenv lock`, which takes it out or says where it comes from.",
-            )
+def refuse_in_lock(text: str) -> None:
+    for line in text.splitlines():
+        if "://" in line and secrets.is_in_address(line):
+            problem = f"The lock would hold a login: {secrets.shortened(line.strip(), 200)}"
+            raise BadInput(problem, secrets.WHERE_LOGINS_GO)
 
 
 def as_locked(index: str) -> str:
     """An own target's index. Its whole address is read from pyproject.toml whenever it is needed."""
     return secrets.hidden(str(Address.of(index).for_strangers()._replace(query=""))) if "://" in index else index
-
-
-def cleared(files: Mapping[str, bytes], own_indexes: Iterable[str]) -> dict[str, bytes]:
-    """The files without what an earlier accelenv copied of those indexes. Any other credential is refused."""
-    result = dict(files)
-    for index in own_indexes:
-        whole, locked = (f"--extra-index-url {each}\n".encode() for each in (index, as_locked(index)))
-        result = {name: content.replace(whole, locked) for name, content in result.items()}
-    for name, content in result.items():
-        for line in content.decode(errors="replace").splitlines() if b"://" in content else ():
-            if secrets.is_in_address(line):
-                raise BadInput(f"The lock's {name} would hold a login: {secrets.shortened(line.strip(), 200)}", REMEDY)
-    return result

@@ -12,8 +12,9 @@ import tomlkit
 
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import MOST_VALUES
-from accelenv.base.textfiles import read_text, read_toml
+from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.names import package_name
+from accelenv.project import migration
 from accelenv.project.projects import FORMAT, Project
 
 
@@ -25,8 +26,6 @@ class Pyproject:
         self.original = self.path.read_bytes() if self.path.exists() else None
         content = self.original or b""
         self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # which no other tool reads
-            content = read_text(self.path).encode()
         self._newline = b"\r\n" if b"\r\n" in content else b"\n"
         try:
             text = content.removeprefix(self._mark).replace(b"\r\n", b"\n").decode(errors="surrogateescape")
@@ -45,7 +44,7 @@ class Pyproject:
 
     @property
     def project(self) -> Project:
-        return Project(self.root, self._table.unwrap())
+        return Project.of(self.root, self._table.unwrap())
 
     def content(self) -> bytes:
         text = tomlkit.dumps(self._document).encode(errors="surrogateescape")
@@ -57,6 +56,11 @@ class Pyproject:
             self._table.pop(key, None)
         else:
             self._table[key] = value
+
+    def migrate(self) -> None:
+        """Write down what `project` makes of settings in an earlier format."""
+        for key, value in migration.new_settings(self._table.unwrap()).items():
+            self.set(key, value)
 
     def has_changed_on_disk(self) -> bool:
         return (self.path.read_bytes() if self.path.exists() else None) != self.original
@@ -89,7 +93,7 @@ class Pyproject:
                     del items[position]
                     found = True
             if key.startswith("dev-") and key in table and not items:
-                del table[key]  # so that an older accelenv can read the project again
+                del table[key]
         return found
 
 

@@ -11,18 +11,17 @@ from rattler import Channel
 from accelenv.base import messages, secrets
 from accelenv.base.addresses import Address
 from accelenv.base.secrets import without_credentials
-from accelenv.model.definition import Spec
 from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel, needed_by
 from accelenv.network.sources import Sources
 from accelenv.project import wheel_lock
-from accelenv.project.conda_lock import CondaPackage
-from accelenv.project.wheel_lock import Wheel
 
 
-def conda_explicit(lock: Lock, spec: Spec, sources: Sources) -> str:
-    lines = [f"# platform: {lock.variant.platform.name}", "@EXPLICIT"]
-    bases = {name: _channel_base(name, sources) for name in sorted({each.channel for each in lock.conda.packages})}
-    for package in _dependencies_first(lock.conda.packages):
+def conda_explicit(lock: Lock, sources: Sources) -> str:
+    lines = [f"# platform: {lock.platform.name}", "@EXPLICIT"]
+    bases = {name: _channel_base(name, sources) for name in sorted({each.channel for each in lock.conda})}
+    # conda links an explicit list in its order.
+    for package in needed_by(["python", *(each.name for each in lock.conda)], lock.conda):
         lines.append(f"{bases[package.channel]}/{package.subdir}/{package.file}#{package.sha256}")
     return "\n".join(lines) + "\n"
 
@@ -63,21 +62,21 @@ def _is_safe_to_share(url: str) -> bool:
     )
 
 
-def requirements(lock: Lock, spec: Spec, sources: Sources) -> str:
-    options = "".join(f"{option}\n" for option in _index_options(spec, sources))
-    return options + wheel_lock.dumps(lock.pip._replace(wheels=_hashed(lock), requires={}))
+def requirements(lock: Lock, sources: Sources) -> str:
+    options = "".join(f"{option}\n" for option in _index_options(lock, sources))
+    return options + wheel_lock.dumps(wheel_lock.WheelLock(_hashed(lock), {}, {}))
 
 
 def _hashed(lock: Lock) -> list[Wheel]:
     """pip refuses a file in which only some lines have hashes, and git commits and folders can have none."""
-    unhashed = [wheel for wheel in lock.pip.wheels if wheel.git or wheel.path]
+    unhashed = [wheel for wheel in lock.wheels if wheel.git or wheel.path]
     for wheel in unhashed:
         what = "a git commit" if wheel.git else "a local package"
         line = wheel.requirement if wheel.git else f"./{wheel.path}"
         messages.warn(f"The export leaves out {what}. After it, run: pip install --no-deps {shlex.quote(line)}")
-    if extensions := [wheel.name for wheel in lock.pip.wheels if wheel.build in ("torch", "cuda")]:
+    if extensions := [wheel.name for wheel in lock.wheels if wheel.build in ("torch", "cuda")]:
         messages.warn(f"Install {', '.join(extensions)} after torch, with --no-build-isolation and a compiler.")
-    return [_without_token(wheel) for wheel in lock.pip.wheels if wheel not in unhashed]
+    return [_without_token(wheel) for wheel in lock.wheels if wheel not in unhashed]
 
 
 def _without_token(wheel: Wheel) -> Wheel:
@@ -88,14 +87,14 @@ def _without_token(wheel: Wheel) -> Wheel:
     return wheel._replace(url=secrets.hidden(wheel.url))
 
 
-def environment_yml(lock: Lock, spec: Spec, sources: Sources) -> str:
-    dependencies: list[object] = [f"{each.name}={each.version}={each.build}" for each in lock.conda.packages]
-    if lock.pip.wheels:
+def environment_yml(lock: Lock, sources: Sources) -> str:
+    dependencies: list[object] = [f"{each.name}={each.version}={each.build}" for each in lock.conda]
+    if lock.wheels:
         pins = [f"{wheel.requirement} --hash=sha256:{wheel.sha256}" for wheel in _hashed(lock)]
-        dependencies.append({"pip": _index_options(spec, sources) + pins})
-    channels = [_channel_or_name(name, sources) for name in spec.channels]
+        dependencies.append({"pip": _index_options(lock, sources) + pins})
+    channels = [_channel_or_name(name, sources) for name in lock.channels]
     document = {
-        "name": f"accelenv-{lock.variant.target.name}",
+        "name": f"accelenv-{lock.target.name}",
         "channels": channels,  # no `nodefaults`: conda 26 asks the mirror for a channel of that name
         "dependencies": dependencies,
     }
@@ -105,7 +104,7 @@ def environment_yml(lock: Lock, spec: Spec, sources: Sources) -> str:
 WRITERS = {"conda-explicit": conda_explicit, "requirements": requirements, "environment-yml": environment_yml}
 
 
-def _index_options(spec: Spec, sources: Sources) -> list[str]:
+def _index_options(lock: Lock, sources: Sources) -> list[str]:
     options = []
     main = sources.wheels.main
     # An address with a login is left to pip's own settings: without the login it would only override them.
@@ -114,7 +113,7 @@ def _index_options(spec: Spec, sources: Sources) -> list[str]:
     elif main:
         _say_left_out(main.url, "index-url")
     for url in filter(
-        None, dict.fromkeys([sources.vendor_address(spec), *(each.url for each in sources.wheels.of_project)])
+        None, dict.fromkeys([sources.vendor_address(lock.target), *(each.url for each in sources.wheels.of_project)])
     ):
         bare = without_credentials(url)
         if _is_safe_to_share(bare):
@@ -129,19 +128,3 @@ def _say_left_out(url: str, setting: str) -> None:
         f"The export leaves out what may be a credential of the index on {Address.of(url).host}. Where you install "
         f"it, give the whole address as `{setting}` in pip.conf, or in PIP_{setting.upper().replace('-', '_')}."
     )
-
-
-def _dependencies_first(packages: list[CondaPackage]) -> list[CondaPackage]:
-    """Conda links an explicit list in its order. Cycles exist, which rules out graphlib."""
-    waiting = {package.name: package for package in packages}
-    ordered = []
-
-    def visit(name: str) -> None:
-        if package := waiting.pop(name, None):
-            for dependency in package.depends:
-                visit(re.split(r"[\s=<>!~\[]", dependency)[0])
-            ordered.append(package)
-
-    for name in ("python", *waiting):
-        visit(name)
-    return ordered

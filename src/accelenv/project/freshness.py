@@ -1,40 +1,109 @@
-"""Whether a lock still answers to its spec. Nothing here needs the network."""
+"""The one check of whether a project's lock still answers to its settings and files. It needs no network."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from accelenv.base import messages
 from accelenv.base.errors import CheckFailed
-from accelenv.model import definition as specs
-from accelenv.model.definition import Spec
-from accelenv.model.lock import Lock
-from accelenv.project import locks_folder
+from accelenv.base.formats import require_format
+from accelenv.project import digests, projects
+from accelenv.project.lock_file import LockFile
+from accelenv.project.locks import Locks
+from accelenv.project.projects import Project
+
+if TYPE_CHECKING:
+    from accelenv.model.lock import Lock
+    from accelenv.model.requirement import Dependencies
+
+_OF_A_PACKAGE = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 
 
-def spec_changes(lock: Lock, spec: Spec) -> list[str]:
-    changes = []
-    if lock.conda.spec_digest != spec.conda_digest:
-        changes.append("the conda packages or channels in environment.yml have changed")
-    if lock.pip.spec_digest != spec.pip_digest:
-        changes.append("the pip packages in environment.yml have changed")
-    return changes
+def require_fresh(project: Project, locks: Locks, environ: Mapping[str, str]) -> None:
+    require_format(project.table["format"], projects.FORMAT, project.pyproject)
+    if not project.is_locked:
+        raise CheckFailed(f"{project.root} has no lock yet.", "Run `accelenv lock`.")
+    if changed := changed_inputs(project, locks, environ):
+        raise CheckFailed(f"{messages.either(changed)} changed after the project was locked.", "Run `accelenv lock`.")
 
 
-def was_edited(lock: Lock) -> bool:
-    return lock.pip.content_digest != lock.digest
+def changed_inputs(project: Project, locks: Locks, environ: Mapping[str, str]) -> list[str]:
+    """Those among which the change is. A new comment, or another tool's settings, is no change."""
+    settings = f"[tool.accelenv] in {project.pyproject}"
+    if not isinstance(locks, LockFile):
+        from accelenv.project import migration
+
+        if not migration.has_same_settings(project.root, project.table):
+            return [settings]
+        return migration.changed_files(project.root, lambda: dependencies_of(project, environ))
+    files = locks.input_files()
+    if locks.head.get("inputs") == digests.of_inputs(project.root, project.table, files):
+        return []
+    from accelenv.project import settings as project_settings
+
+    then = locks.document["requested"]
+    if digests.of_value(then.get("settings")) != digests.of_value(_settings(project)):
+        return [settings]
+    dependencies = dependencies_of(project, environ)
+    is_faulty = project_settings.options(project).unskipped(dependencies.faults)
+    differing = set(then["requirements"]) ^ set(_requirements(project, dependencies, locks.every()))
+    if not (differing or is_faulty):
+        return []
+    local = _local_files(locks.every())
+    changed_local = [name for name in sorted(local) if any(line.startswith(f"{name}: ") for line in differing)]
+    return changed_local or [name for name in files if name not in local] or [settings]
 
 
-def problems(lock: Lock, spec: Spec) -> list[str]:
-    edited = ["its packages were edited or merged after it was written"] if was_edited(lock) else []
-    return spec_changes(lock, spec) + edited
+def dependencies_of(project: Project, environ: Mapping[str, str]) -> Dependencies:
+    """What the project's dependency files ask for today."""
+    from accelenv.model.requirement import Dependencies
+    from accelenv.project import settings as project_settings
+
+    options = project_settings.options(project)
+    if not (options.files or options.extras or options.groups):
+        return Dependencies()
+    from accelenv.repository import dependencies
+
+    return dependencies.read(project.root, options.files, options.extras, options.groups, environ)
 
 
-def require_fresh(lock: Lock) -> Spec:
-    spec = specs.load(lock.variant)
-    if changes := spec_changes(lock, spec):
-        raise CheckFailed(
-            f"The lock of {lock.variant} is stale: {changes[0]}.", f"Run `accelenv lock {lock.variant.target.name}`."
-        )
-    path = lock.variant.wheel_lock_path
-    if locks_folder.holds(path) and was_edited(lock):
-        problem = f"{path}, or the conda.lock beside it, was cut short, edited or merged after it was written."
-        raise CheckFailed(problem, locks_folder.repair_advice(path))
-    return spec
+def inputs_of(
+    project: Project, dependencies: Dependencies, locks: Iterable[Lock]
+) -> tuple[str, list[str], dict[str, Any]]:
+    """For accelenv.lock: the digest, the files that went into it, and what they asked for."""
+    locks = list(locks)
+    files = sorted({*(os.path.relpath(path, project.root) for path in dependencies.files), *_local_files(locks)})
+    requested = {"requirements": _requirements(project, dependencies, locks), "settings": _settings(project)}
+    return digests.of_inputs(project.root, project.table, files), files, requested
+
+
+def _settings(project: Project) -> dict[str, Any]:
+    from accelenv.project import credentials
+
+    settings = digests.deciding(project.table)  # a copy
+    for index in (own["index"] for own in _tables_in(settings.get("target")) if isinstance(own.get("index"), dict)):
+        index["url"] = credentials.as_locked(str(index.get("url")))
+    return settings
+
+
+def _tables_in(parent: object) -> list[dict[str, Any]]:
+    return [each for each in parent.values() if isinstance(each, dict)] if isinstance(parent, dict) else []
+
+
+def _requirements(project: Project, dependencies: Dependencies, locks: list[Lock]) -> list[str]:
+    from accelenv.base import secrets
+
+    lines = [secrets.hidden(entry.as_line()) for entry in dependencies.entries if entry.kind != "channel"]
+    lines += [f".python-version: {dependencies.preferred_python}"] if dependencies.preferred_python else []
+    found = {name: digests.of_file(project.root, name) for name in _local_files(locks)}
+    return sorted({*lines, *(f"{name}: {digest}" for name, digest in found.items() if digest != "absent")})
+
+
+def _local_files(locks: list[Lock]) -> set[str]:
+    """Of a package that is imported from where it is, only the metadata matters to the lock."""
+    found: set[str] = set()
+    for wheel in (wheel for lock in locks for wheel in lock.wheels if wheel.path):
+        found |= {f"{wheel.path}/{name}" for name in _OF_A_PACKAGE} if wheel.build == "none" else {wheel.path}
+    return found

@@ -2,44 +2,50 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import require_format
+from accelenv.base.errors import BadInput
 from accelenv.base.limits import MOST_VALUES
-from accelenv.base.textfiles import read_text, read_toml
-from accelenv.project import locks_folder
+from accelenv.base.textfiles import read_toml
+from accelenv.project import lock_file
 
 VARIABLE = "ACCELENV_PROJECT"
 NONE = "none"  # as its value: no project, wherever the command stands
-# In format 1 a target's frameworks are fixed, and the project's packages go on top. Format 2 fits them to the project.
 FORMAT = 2
-LOCKS = locks_folder.NAME
-BASE = "_base"  # within the locks: the targets as they were when the project took them
-STAMP = "project.toml"
 
 
 class Project(NamedTuple):
     root: Path
     table: dict[str, Any]  # [tool.accelenv], not yet checked
-    mended_locks: Path | None = None  # during a relock, a copy that stands in for damaged locks
+
+    @classmethod
+    def of(cls, root: Path, table: dict[str, Any]) -> Project:
+        if table.get("format") == FORMAT:
+            return cls(root, table)
+        from accelenv.project import migration
+
+        return cls(root, table | migration.new_settings(table))
 
     @property
     def pyproject(self) -> Path:
         return self.root / "pyproject.toml"
 
     @property
-    def is_fitted(self) -> bool:
-        return bool(self.table.get("format", 1) != 1)
+    def lock_path(self) -> Path:
+        """accelenv.lock, which may not exist yet, or else an earlier release's folder of locks."""
+        path = self.root / lock_file.NAME
+        if os.path.lexists(path):
+            return path
+        from accelenv.project import migration
+
+        return self.root / migration.FOLDER if any(self.root.glob(f"{migration.FOLDER}/*")) else path
 
     @property
-    def locks(self) -> Path:
-        return self.mended_locks or self.root / LOCKS
+    def is_locked(self) -> bool:
+        return os.path.lexists(self.lock_path)
 
     @property
     def name(self) -> str:
@@ -47,15 +53,6 @@ class Project(NamedTuple):
         table = read_toml(self.pyproject).get("project") if self.pyproject.exists() else None
         named = self.table.get("name") or (isinstance(table, dict) and table.get("name")) or self.root.name
         return re.sub(r"[^a-z0-9]+", "-", str(named).lower())[:60].strip("-") or "project"
-
-    @property
-    def digest(self) -> str:
-        """A hash of the settings that decide the locks."""
-        table = _without_apt(self.table)
-        deciding = {key: value for key, value in table.items() if value and key not in ("name", "paths", "format")}
-        if self.is_fitted:
-            deciding["format"] = self.table["format"]
-        return hashlib.sha256(json.dumps(deciding, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
     @property
     def import_paths(self) -> list[str]:
@@ -67,64 +64,6 @@ class Project(NamedTuple):
         if not isinstance(paths, list) or not all(isinstance(each, str) for each in paths):
             raise BadInput(f"`paths` in {self.pyproject} is not a list of folders.", 'Write it as `paths = ["src"]`.')
         return paths
-
-    def stamp(self) -> dict[str, Any]:
-        """What the locks were made from. Empty if there are none."""
-        path = self.locks / STAMP
-        if not path.exists():
-            return {}
-        with locks_folder.reading(path):
-            stamp = read_toml(path)
-            require_format(stamp.get("format"), FORMAT, path)
-            _check_stamp(stamp, path)
-        return stamp
-
-    def require_current_locks(self) -> None:
-        require_format(self.table.get("format", 1), FORMAT, self.pyproject)
-        if not (stamp := self.stamp()):
-            raise CheckFailed(f"{self.locks / STAMP} is missing.", locks_folder.repair_advice(self.locks / STAMP))
-        if stamp["settings"] != self.digest:
-            raise CheckFailed(f"The locks don't answer to [tool.accelenv] in {self.pyproject}.", "Run `accelenv lock`.")
-
-    def has_touched_files(self) -> bool:
-        """Whether a dependency file differs at all from the one that was locked. It may still ask for the same."""
-        stamp = self.stamp() if self.is_fitted else {}
-        return any(self.file_digest(name) != digest for name, digest in stamp.get("files", {}).items())
-
-    def file_digest(self, name: str) -> str:
-        path = self.root / name
-        if not path.exists():
-            return "absent"
-        if path == self.pyproject:  # without our own table, which is written after the locks
-            document = read_toml(path)
-            tools = {key: value for key, value in document.pop("tool", {}).items() if key != "accelenv"}
-            return hashlib.sha256(json.dumps([document, tools], default=str).encode()).hexdigest()[:16]
-        if path.is_dir() or path.suffix in (".whl", ".gz", ".zip"):
-            from accelenv.repository import local_sources
-
-            return local_sources.digest(path)[:16]
-        return hashlib.sha256(read_text(path).encode(errors="replace")).hexdigest()[:16]
-
-
-def _check_stamp(stamp: dict[str, Any], path: Path) -> None:
-    required = ("settings", "steering", "wishes", "local", "files", "commits") if stamp["format"] > 1 else ("settings",)
-    for key in (*required, *(key for key in ("local", "files", "commits") if key in stamp)):
-        value, kind = stamp.get(key), {"local": list, "files": dict, "commits": dict}.get(key, str)
-        members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if type(value) is not kind or not all(isinstance(each, str) for each in members):
-            raise BadInput(f"{path} is damaged: `{key}` is missing or has the wrong type.")
-
-
-def _without_apt(table: dict[str, Any]) -> dict[str, Any]:
-    """The settings as they were before any apt package was added, to the project or to one of its targets."""
-    kept = {}
-    for key, value in table.items():
-        if isinstance(value, dict) and value:
-            if rest := _without_apt(value):
-                kept[key] = rest
-        elif key != "apt":
-            kept[key] = value
-    return kept
 
 
 def find(named: str | None, folder: Path | None) -> Project | None:
@@ -143,8 +82,8 @@ def find(named: str | None, folder: Path | None) -> Project | None:
 def at(root: Path) -> Project | None:
     path = root / "pyproject.toml"
     # The text first, so that a broken file of some other tool stops nothing.
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)) or "accelenv" not in read_text(path):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)) or b"accelenv" not in path.read_bytes():
         return None
     tools = read_toml(path, MOST_VALUES).get("tool")
     table = tools.get("accelenv") if isinstance(tools, dict) else None
-    return Project(root, table) if isinstance(table, dict) else None
+    return Project.of(root, table) if isinstance(table, dict) else None

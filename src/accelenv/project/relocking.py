@@ -1,40 +1,188 @@
-"""Locking a project in the way that its format asks for."""
+"""From files to the locker's request, and from its resolution to files: for a project, and for a folder of targets."""
 
 from __future__ import annotations
 
 import datetime
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
-from accelenv.locking import locker as fitting
-from accelenv.network import project_indexes
-from accelenv.project import credentials, mending
-from accelenv.project import format_1 as locking
+from accelenv.base import lease, messages, progress
+from accelenv.base.errors import BadInput
+from accelenv.base.textfiles import write_files
+from accelenv.hardware.system import this_system
+from accelenv.locking import locker
+from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
+from accelenv.locking.tools import Tools
+from accelenv.model.definition import Definition
+from accelenv.model.lock import Lock
+from accelenv.model.requirement import Dependencies
+from accelenv.project import adoption, credentials, freshness, lock_format, migration
+from accelenv.project import earlier as earlier_locks
 from accelenv.project import settings as project_settings
+from accelenv.project.earlier import Earlier
+from accelenv.project.lock_file import LockFile
+from accelenv.project.lock_format import Place
 from accelenv.project.projects import Project
-from accelenv.project.update import Upgrade
-from accelenv.project.workspace import Workspace
+from accelenv.project.settings import TargetSettings
+from accelenv.project.target_folder import TargetFolder
+from accelenv.project.workspace import Workspace, locks_of
 
 
-def relock(
+class Relocked(NamedTuple):
+    before: Mapping[Place, Lock]
+    after: Mapping[Place, Lock]
+    unserved: Collection[Place] = ()
+    text: str | None = None  # of accelenv.lock. None if an earlier release's locks can stay
+    as_of: datetime.date | None = None  # the date that was chosen for an old repository
+
+
+def relock_project(
     project: Project,
     workspace: Workspace,
-    upgrade: Upgrade | None = None,
+    upgrade: Upgrade = Upgrade(),
     only: Collection[str] = (),
     *,
     last_commit: datetime.date | None = None,
     command: str = "accelenv lock",
     repair: bool = False,
-) -> locking.Relocked:
-    """`only` limits the upgrade to those targets. Upgrading everything also takes this accelenv's targets."""
-    for choice in project_settings.choices(project):
-        credentials.refuse_in_channels(choice.channels)
-        for requirement in (*choice.wheels, *choice.dev_wheels, *choice.definition.get("pins", ())):
-            credentials.refuse_in(requirement)
-    with mending.whole_locks(project, workspace, repair) as whole:
-        if project.is_fitted:
-            relocked = fitting.relock(whole, workspace, upgrade or Upgrade(), only, last_commit, command)
-        else:
-            relocked = locking.relock(whole, workspace, upgrade or Upgrade(), only)
-    return relocked._replace(
-        files=credentials.cleared(relocked.files, project_indexes.of_own_targets(project).values())
+) -> Relocked:
+    """It writes nothing. `only` limits the upgrade to those targets."""
+    chosen, options = project_settings.targets(project), project_settings.options(project)
+    credentials.refuse_in_settings(chosen, options)
+    dependencies = freshness.dependencies_of(project, workspace.environ)
+    locks = locks_of(project)
+    if isinstance(locks, LockFile):
+        earlier = earlier_locks.read(locks.path, project.table, repair)
+    else:
+        earlier = migration.earlier(project.root, project.table, repair)
+    if earlier.is_whole and upgrade == Upgrade() and not freshness.changed_inputs(project, locks, workspace.environ):
+        if isinstance(locks, LockFile):  # after an edit that changed nothing, a new digest spares `run` the reading
+            unserved = {name: locks.unserved(name) for name in locks.targets}
+            same = Resolution(locks.targets, list(earlier.locks.values()), unserved, commits=earlier.commits)
+            return _relocked(project, dependencies, same, earlier, earlier.adopted.values())
+        if not repair:
+            return Relocked(earlier.locks, earlier.locks)
+    upgrades = {each.name: upgrade if each.name in only or not only else Upgrade() for each in chosen}
+    adopted = _adopted(chosen, upgrades, earlier, workspace)
+    variants = [
+        _variant(each, adopted[each.origin][platform], upgrades[each.name], earlier, workspace)
+        for each in chosen
+        for platform in adoption.own_target(each, next(iter(adopted[each.origin].values())).target).platforms
+    ]
+    request = Request(variants, dependencies, options, last_commit, this_system().platform, command)
+    commits = {text: commit for text, commit in earlier.commits.items() if not upgrade.covers_address(text)}
+    resolution = _lock(request, workspace, project, commits)
+    if unknown := upgrade.packages.difference(*(lock.names for lock in resolution.locks)):
+        raise BadInput(f"{min(unknown)!r} is not in the project's lock.", "`accelenv add` adds a package.")
+    if resolution.date:
+        project = project._replace(table=project.table | {"as-of": str(resolution.date)})
+    definitions = (each for by_platform in adopted.values() for each in by_platform.values())
+    return _relocked(project, dependencies, resolution, earlier, definitions)
+
+
+def _adopted(
+    chosen: list[TargetSettings], upgrades: Mapping[str, Upgrade], earlier: Earlier, workspace: Workspace
+) -> dict[str, dict[str, Definition]]:
+    """Upgrading everything also takes this accelenv's targets."""
+    is_new = {each.name for each in chosen if each.own} - {name for name, _ in (*earlier.locks, *earlier.salvaged)}
+    if is_new and (taken := is_new & set(workspace.shipped.targets)):
+        raise BadInput(f"The project defines a target {min(taken)}, and accelenv has one.", "Give yours another name.")
+    refreshed = {each.origin for each in chosen if upgrades[each.name].everything}
+    return {
+        name: adoption.adopt(name, earlier.adopted, workspace.shipped, name in refreshed)
+        for name in dict.fromkeys(each.origin for each in chosen)
+    }
+
+
+def _variant(
+    settings: TargetSettings, origin: Definition, upgrade: Upgrade, earlier: Earlier, workspace: Workspace
+) -> Variant:
+    place = settings.name, origin.platform.name
+    before = earlier.adopted.get((settings.origin, origin.platform.name))
+    origin, tested = adoption.as_shipped(origin, workspace.shipped)
+    if before and before.asks_the_same_as(origin) and not upgrade.everything:
+        tested = earlier.tested.get(place, tested)
+    definition = adoption.own_definition(settings, origin)
+    kept = earlier.locks.get(place)
+    if place in earlier.salvaged:
+        kept = Lock(definition.target, definition.platform, *earlier.salvaged[place])
+    return Variant(
+        definition,
+        tested,
+        is_tested_current=bool(tested and tested.has_edges and not settings.own),
+        earlier=kept if earlier.is_steered_alike else None,
+        trusts_earlier=place not in earlier.salvaged,
+        upgrade=upgrade,
+        requirements=settings.requirements,
+        dev_requirements=settings.dev_requirements,
     )
+
+
+def _relocked(
+    project: Project,
+    dependencies: Dependencies,
+    resolution: Resolution,
+    earlier: Earlier,
+    adopted: Iterable[Definition],
+) -> Relocked:
+    inputs, files, requested = freshness.inputs_of(project, dependencies, resolution.locks)
+    text = lock_format.dumps(
+        resolution.targets.values(),
+        resolution.locks,
+        unserved=resolution.unserved,
+        inputs=inputs,
+        files=files,
+        requested=requested | ({"commits": dict(resolution.commits)} if resolution.commits else {}),
+        adopted=adopted,
+    )
+    credentials.refuse_in_lock(text)
+    unserved = [(name, platform) for name, reasons in resolution.unserved.items() for platform in reasons]
+    return Relocked(earlier.locks, _by_place(resolution.locks), unserved, text, resolution.date)
+
+
+def relock_targets(folder: TargetFolder, places: list[Place], upgrade: Upgrade, workspace: Workspace) -> Relocked:
+    """It solves first and writes last, so that a failure changes no file."""
+    definitions = {place: folder.definition(*place) for place in places}
+    found = {place: folder.partial_lock(*place) for place in places}
+    if unknown := upgrade.packages.difference(*(lock.names for lock in found.values())):
+        raise BadInput(
+            f"{messages.some_of(map(repr, sorted(unknown)))} is neither a target nor a package in these locks.",
+            "Check the name. To add a package, put it in environment.yml.",
+        )
+    variants = []
+    for place, lock in found.items():
+        is_stale = bool(folder.problems(*place))
+        is_provisional = not lock.has_edges or any(wheel.unverified for wheel in lock.wheels)
+        if is_stale or is_provisional or upgrade.covers(*lock.names):
+            variants.append(Variant(definitions[place], earlier=lock, trusts_earlier=not is_stale, upgrade=upgrade))
+    before = {place: lock for place, lock in found.items() if folder.is_locked(*place)}
+    solved = _by_place(_lock(Request(variants), workspace).locks) if variants else {}
+    texts: dict[Path, str] = {}
+    for place, lock in solved.items():
+        texts |= folder.texts(lock, definitions[place])
+    write_files(texts)
+    return Relocked(before, found | solved)
+
+
+def _lock(
+    request: Request, workspace: Workspace, project: Project | None = None, commits: Mapping[str, str] = {}
+) -> Resolution:
+    sources = workspace.sources_of(project)
+    with lease.hold(workspace.home) as held:
+        tools = Tools.of(held, sources, commits, refresh=any(each.upgrade != Upgrade() for each in request.variants))
+        try:
+            resolution = locker.lock(request, tools, progress.step)
+        except Refusal as refusal:
+            for warning in refusal.warnings:
+                messages.warn(warning)
+            raise
+    for note in resolution.notes:
+        messages.report(note)
+    for warning in resolution.warnings:
+        messages.warn(warning)
+    return resolution
+
+
+def _by_place(locks: Iterable[Lock]) -> dict[Place, Lock]:
+    return {(lock.target.name, lock.platform.name): lock for lock in locks}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,15 +15,16 @@ from accelenv.base.errors import BadInput
 from accelenv.base.formats import require_format
 from accelenv.base.textfiles import read_text
 from accelenv.knowledge.names import package_name
-from accelenv.model import definition as specs
-from accelenv.project import system_packages
+from accelenv.model import definition as checks
+from accelenv.model.options import Options
+from accelenv.model.requirement import SETTINGS, Requirement
 from accelenv.project.projects import FORMAT, Project
 
-FRAMEWORKS = ("torch", "tensorflow", "jax", "keras")
+FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "all", "none")
 ROW_KEYS = ("summary", "platforms", "backends", "on_device", "cuda")  # as in targets.toml
 # The reference in the docs is generated from these tables.
 PROJECT_KEYS = {
-    "format": "`2` fits the targets to the project's own versions. `1`, the default, keeps the targets' frameworks.",
+    "format": "The version of these settings, which is `2`.",
     "name": "The project's name in its images and kernels. By default, that of `[project]` or of the folder.",
     "targets": "The targets that the project is locked for.",
     "dependencies": "Python packages for every target, as pip's requirements.",
@@ -35,14 +36,14 @@ PROJECT_KEYS = {
     "paths": "Folders of the project's own code, put on `PYTHONPATH`. By default `src` if it exists, else the top.",
     "target": "One table for each target that needs settings of its own: `[tool.accelenv.target.NAME]`.",
 }
-FITTING_KEYS = {
+OPTION_KEYS = {
     "files": "The dependency files to follow, relative to the project's top. Set by `--from`.",
     "extras": "The extras of those files to take. Set by `--extra`.",
     "groups": "The dependency groups of those files to take. Set by `--group`.",
     "skip": "Packages to leave out, whoever asks for them. Set by `--skip`.",
     "python": "The version of Python, in place of what the files ask for. Set by `--python`.",
     "torch": "The version of torch, in place of what the files ask for. Set by `--torch`.",
-    "frameworks": "The frameworks to install besides those that the files name. Set by `--frameworks`.",
+    "frameworks": "The frameworks to install besides those that the files name, or `all`. Set by `--frameworks`.",
     "latest": "Take the newest versions, not the targets' tested ones. Set by `--latest`.",
     "as-of": "Take only Python packages that were published by this date. Set by `--as-of`.",
 }
@@ -66,49 +67,24 @@ OWN_TARGET_KEYS = {
 }
 
 
-class Choice(NamedTuple):
-    """One target of the project, with all that goes on top of it."""
+class TargetSettings(NamedTuple):
+    """One target of the project, with what the settings add to it."""
 
     name: str
-    wheels: list[str]
-    conda: list[str]
-    channels: list[str]
-    definition: Mapping[str, Any]  # empty unless the project defines the target itself
-    dev_wheels: Sequence[str] = ()
-    dev_conda: Sequence[str] = ()
-
-    @property
-    def has_dev(self) -> bool:
-        return bool(self.dev_wheels or self.dev_conda)
-
-    def with_dev(self) -> Choice:
-        """All that is locked together."""
-        return self._replace(wheels=[*self.wheels, *self.dev_wheels], conda=[*self.conda, *self.dev_conda])
+    requirements: list[Requirement]
+    dev_requirements: list[Requirement]
+    own: Mapping[str, Any]  # the OWN_TARGET_KEYS. Empty unless the project defines the target itself
 
     @property
     def origin(self) -> str:
-        return str(self.definition.get("from", self.name))
+        return str(self.own.get("from", self.name))
 
 
-class Steering(NamedTuple):
-    """The settings of format 2, which apply to every target."""
-
-    files: list[str]
-    extras: list[str]
-    groups: list[str]
-    skip: list[str]
-    python: str  # this and the next as specifiers, such as "==3.10.*"
-    torch: str
-    frameworks: list[str] | None
-    latest: bool
-    as_of: datetime.date | None
-
-
-def steering(project: Project) -> Steering:
+def options(project: Project) -> Options:
     table, reader = project.table, _Reader(project)
     frameworks = reader.strings(table, "frameworks") if "frameworks" in table else None
-    if unknown := set(frameworks or ()) - {*FRAMEWORKS, "none"}:
-        raise reader.bad(min(unknown), "is not a framework", f"Use {', '.join(FRAMEWORKS)} or none.")
+    if unknown := set(frameworks or ()) - set(FRAMEWORKS):
+        raise reader.bad(min(unknown), "is not a framework", f"Use {messages.either(FRAMEWORKS)}.")
     try:
         as_of = datetime.date.fromisoformat(str(table["as-of"])) if "as-of" in table else None
     except ValueError:
@@ -117,16 +93,16 @@ def steering(project: Project) -> Steering:
         raise reader.bad("latest", "is neither true nor false", "Write `latest = true`.")
     files, extras, groups, skip = (reader.strings(table, key) for key in ("files", "extras", "groups", "skip"))
     python, torch = reader.versions(table, "python"), reader.versions(table, "torch")
-    skip = [*map(package_name, skip)]
-    return Steering(files, extras, groups, skip, python, torch, frameworks, table.get("latest", False), as_of)
+    skip, channels = [*map(package_name, skip)], reader.strings(table, "channels", checks.channel)
+    return Options(files, extras, groups, skip, channels, python, torch, frameworks, table.get("latest", False), as_of)
 
 
-def choices(project: Project) -> list[Choice]:
+def targets(project: Project) -> list[TargetSettings]:
     table = project.table
     require_format(table.get("format", FORMAT), FORMAT, project.pyproject)
     reader = _Reader(project)
-    reader.require_keys(table, (*PROJECT_KEYS, *(FITTING_KEYS if project.is_fitted else ())))
-    requirement = partial(specs.requirement, any_address=project.is_fitted)
+    reader.require_keys(table, (*PROJECT_KEYS, *OPTION_KEYS))
+    requirement = partial(checks.requirement, any_address=True)
     names = list(dict.fromkeys(reader.strings(table, "targets")))
     tables = table.get("target", {})
     if not names or not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
@@ -137,7 +113,7 @@ def choices(project: Project) -> list[Choice]:
     for name in names:
         own = tables.get(name, {})
         reader.require_keys(own, (*TARGET_KEYS, *(OWN_TARGET_KEYS if "from" in own else ["from"])))
-        reader.strings(own, "pins", specs.requirement)
+        reader.strings(own, "pins", checks.requirement)
         reader.strings(own, "without")
         index = own.get("index", {"name": "", "url": "", "packages": []})
         if not isinstance(index, dict) or set(index) != {"name", "url", "packages"}:
@@ -145,13 +121,20 @@ def choices(project: Project) -> list[Choice]:
         wheels, conda, dev_wheels, dev_conda = (
             _overriding(reader.strings(table, prefix + key, check), reader.strings(own, prefix + key, check))
             for prefix in ("", "dev-")
-            for key, check in (("dependencies", requirement), ("conda", specs.match_spec))
+            for key, check in (("dependencies", requirement), ("conda", checks.match_spec))
         )
         apt_packages(project, name)
+        requirements, dev_requirements = _entries(wheels, conda), _entries(dev_wheels, dev_conda)
         definition = {key: own[key] for key in OWN_TARGET_KEYS if key in own}
-        channels = reader.strings(table, "channels", specs.channel)
-        found.append(Choice(name, wheels, conda, channels, definition, dev_wheels, dev_conda))
+        found.append(TargetSettings(name, requirements, dev_requirements, definition))
     return found
+
+
+def _entries(wheels: list[str], conda: list[str]) -> list[Requirement]:
+    return [
+        *map(Requirement.of_pip, wheels),
+        *(Requirement("conda", text, SETTINGS, origin="settings") for text in conda),
+    ]
 
 
 def apt_packages(project: Project, target: str) -> list[str]:
@@ -159,7 +142,7 @@ def apt_packages(project: Project, target: str) -> list[str]:
     tables, reader = project.table.get("target"), _Reader(project)
     own = tables.get(target) if isinstance(tables, dict) else None
     both = (project.table, own if isinstance(own, dict) else {})
-    return sorted({name for table in both for name in reader.strings(table, "apt", system_packages.checked)})
+    return sorted({name for table in both for name in reader.strings(table, "apt", checks.apt_package)})
 
 
 def warn_of_apt_packages(project: Project | None, target: str) -> None:
@@ -209,6 +192,6 @@ class _Reader(NamedTuple):
         for item in items:
             try:
                 check(item)
-            except specs.BadEntry as bad:
+            except checks.BadEntry as bad:
                 raise self.bad(bad.entry, bad.problem, bad.remedy) from None
         return items

@@ -14,86 +14,31 @@ from accelenv.base.errors import BadInput
 from accelenv.base.formats import require_format
 from accelenv.base.limits import LONGEST_REQUIREMENT
 from accelenv.base.textfiles import read_merged_text
-from accelenv.project import locks_folder
-from accelenv.project.conda_lock import RESTORE, SHA256
+from accelenv.model.packages import BUILDS, SHA256, Wheel
+from accelenv.project.conda_lock import RESTORE
 
-# 2 adds packages that are built from source, or that come from an address or a path.
-# 3 adds development packages, which an older accelenv would put in images and jobs.
+# 2 adds packages that are built from source, or that come from an address or a path. 3 adds development packages.
 FORMAT = 3
 UNVERIFIED = "the hash is reported, not yet checked against a download"
-BUILDS = (
-    "none",  # a local folder that is imported from where it is. Only its metadata is installed
-    "python",  # nothing is compiled
-    "compiler",
-    "torch",  # a compiler and the locked torch
-    "cuda",  # those, and nvcc if the target has an NVIDIA GPU
-)
-
 _PIN = re.compile(r"([a-z0-9][a-z0-9-]*)==(\w[\w.+!]*)\s+--hash=sha256:(\S+)", re.ASCII)
 _COMMIT = re.compile(r"([a-z0-9][a-z0-9-]*) @ (git\+\S+@([0-9a-f]{40})(?:#\S+)?)", re.ASCII)
 _ADDRESSED = re.compile(r"([a-z0-9][a-z0-9-]*) @ (https?://\S+|file:\S+)\s+--hash=sha256:([0-9a-f]{64})", re.ASCII)
 _NOTE = re.compile(r"#\s*([a-z-]+):\s*(.*)")
 
 
-class Wheel(NamedTuple):
-    name: str
-    version: str
-    sha256: str
-    file: str
-    size: int = 0
-    disk_bytes: int = 0
-    disk_files: int = 0
-    vendor: str = ""  # the name of a vendor's index; empty for the user's own
-    unverified: bool = False
-    git: str = ""  # the address of a commit, whose id then stands as `sha256`
-    url: str = ""  # the address of a wheel or an archive that is on no index
-    path: str = ""  # a local folder, wheel or archive, relative to the project's root
-    # Empty for a wheel. Otherwise what building it takes: one of BUILDS.
-    build: str = ""
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is a wheel on an index, which needs nothing but installing."""
-        return self.is_from_index and not self.build
-
-    @property
-    def is_from_index(self) -> bool:
-        return not (self.git or self.url or self.path)
-
-    @property
-    def requirement(self) -> str:
-        address = self.git or self.url or (self.path and f"file:{self.path}")
-        return f"{self.name} @ {address.replace(' ', '%20')}" if address else self.pin
-
-    @property
-    def pin(self) -> str:
-        return f"{self.name}=={self.version}"
-
-
 class WheelLock(NamedTuple):
-    spec_digest: str
-    content_digest: str  # of both locks, when they were written
-    wheels: list[Wheel]
-    requires: Mapping[str, Sequence[str]] = {}  # the edges: for each wheel, the distributions that it needs
-    dev: frozenset[str] = frozenset()  # the wheels that only development needs
-    dev_conda: frozenset[str] = frozenset()  # likewise, the packages of conda.lock
-
-    @property
-    def has_edges(self) -> bool:
-        """Earlier releases wrote none."""
-        return all(wheel.name in self.requires for wheel in self.wheels)
+    wheels: Sequence[Wheel]
+    requires: Mapping[str, Sequence[str]]  # for each wheel, the distributions that it needs
+    header: Mapping[str, str]  # the comments at the top
 
 
 def dumps(lock: WheelLock) -> str:
     # The oldest format that can hold it, so that a relock doesn't shut out colleagues with an older accelenv.
     needed_format = 2 if any(wheel.build or wheel.url or wheel.path for wheel in lock.wheels) else 1
-    dev = {key: names for key, names in (("dev", lock.dev), ("dev-conda", lock.dev_conda)) if names}
     lines = [
         "# Written by `accelenv lock`. Install it on top of conda.lock, whose packages it leaves out.",
-        f"# format: {3 if dev else needed_format}",
-        f"# spec: {lock.spec_digest}",
-        f"# content: {lock.content_digest}",
-        *(f"# {key}: {' '.join(sorted(names))}" for key, names in dev.items()),
+        f"# format: {needed_format}",
+        *(f"# {key}: {value}" for key, value in lock.header.items()),
     ]
     for wheel in sorted(lock.wheels, key=lambda wheel: wheel.name):
         if wheel.git:
@@ -115,8 +60,7 @@ def dumps(lock: WheelLock) -> str:
 
 
 def load(path: Path) -> WheelLock:
-    with locks_folder.reading(path):
-        return parse(read_merged_text(path), path)
+    return parse(read_merged_text(path), path)
 
 
 def parse(content: str, path: Path) -> WheelLock:
@@ -140,8 +84,7 @@ def parse(content: str, path: Path) -> WheelLock:
     wheels = [_wheel(text, notes, f"{path}, line {number},") for number, text, notes in entries]
     noted = zip(wheels, (notes for _, _, notes in entries), strict=True)
     requires = {wheel.name: notes["requires"].split() for wheel, notes in noted if "requires" in notes}
-    dev, dev_conda = (frozenset(header.get(key, "").split()) for key in ("dev", "dev-conda"))
-    return WheelLock(header.get("spec", ""), header.get("content", ""), wheels, requires, dev, dev_conda)
+    return WheelLock(wheels, requires, header)
 
 
 def _wheel(text: str, notes: dict[str, str], place: str) -> Wheel:

@@ -6,14 +6,21 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from accelenv.base import resources
 from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
 from accelenv.model import targets
 from accelenv.model.targets import Target
-from accelenv.project import locks_folder, projects
+from accelenv.project import lock_file, projects
+from accelenv.project.lock_file import LockFile
+from accelenv.project.locks import Locks
 from accelenv.project.projects import Project
+from accelenv.project.target_folder import TargetFolder
+
+if TYPE_CHECKING:
+    from accelenv.network.sources import Sources
 
 
 class Workspace:
@@ -70,29 +77,66 @@ class Workspace:
         return self.enclosing_project
 
     @property
-    def shipped_folder(self) -> Path:
-        """Where accelenv's own targets are, which a project starts from."""
-        chosen = self.setting("ACCELENV_ENVS")
-        return Path(chosen).expanduser().absolute() if chosen and not self.image_target else resources.TARGETS
+    def owner(self) -> Path | None:
+        """The top folder of the project that the environments belong to."""
+        return self.project.root.resolve() if self.project else None
 
     @cached_property
-    def shipped_targets(self) -> dict[str, Target]:
-        return targets.all_targets(self.shipped_folder)
+    def shipped(self) -> Locks:
+        """accelenv's own targets, which a project starts from. In an image or a job, those that it was made with."""
+        chosen = self.setting("ACCELENV_ENVS")
+        return locks_in(Path(chosen).expanduser().absolute() if chosen and not self.image_target else resources.TARGETS)
+
+    @cached_property
+    def locks(self) -> Locks:
+        """Those that apply."""
+        return locks_of(self.project) if self.project else self.shipped
+
+    def with_locks(self, locks: Locks) -> Workspace:
+        """The same home and project with other locks, such as those that a job has saved."""
+        other = Workspace(self.environ, self.folder)
+        other.locks = locks
+        return other
 
     @property
-    def locks_folder(self) -> Path:
-        """Where the targets.toml, the specs and the locks that apply are."""
-        return self.project.locks if self.project else self.shipped_folder
-
-    @cached_property
     def targets(self) -> dict[str, Target]:
-        return targets.all_targets(self.project.locks) if self.project else self.shipped_targets
+        return self.locks.targets
 
     def target(self, name: str) -> Target:
         if self.project and name not in self.targets:
-            if name in (each.parent.parent.name for each in self.project.locks.glob("*/*/*.lock")):
-                path = self.project.locks / "targets.toml"
-                raise locks_folder.Damaged(f"{path} lacks the target {name}, whose locks are beside it.", path)
             remedy = f"It has {', '.join(self.targets)}. `accelenv init --target NAME`, in its top folder, adds one."
             raise BadInput(f"The project has no target {name!r}.", remedy)
         return targets.pick(name, self.targets)
+
+    @property
+    def sources(self) -> Sources:
+        """Where packages come from."""
+        return self.sources_of(self.project)
+
+    def sources_of(self, project: Project | None) -> Sources:
+        from accelenv.network.sources import Sources
+
+        if project is None:  # an image's build has copies of the local packages beside its lock
+            return Sources.from_settings(self.environ, local_packages=resources.TARGETS / resources.LOCAL_PACKAGES)
+        return Sources.from_settings(self.environ, project.pyproject, local_packages=project.root)
+
+
+def locks_of(project: Project) -> Locks:
+    path = project.lock_path
+    if path.name == lock_file.NAME:
+        return LockFile(path)
+    from accelenv.project.migration import OldLocks
+
+    return OldLocks(path)
+
+
+def locks_in(folder: Path) -> Locks:
+    """Of a folder of targets, or of the folder in which an image or a job keeps its lock."""
+    if (folder / lock_file.NAME).exists():
+        return LockFile(folder / lock_file.NAME)
+    targets_folder = TargetFolder(folder)
+    if not (folder / "targets.toml").exists() or targets_folder.document["format"] == 1:
+        return targets_folder
+    from accelenv.project.migration import OldLocks
+
+    return OldLocks(folder)

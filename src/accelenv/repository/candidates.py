@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_package_list, read_text
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.repository import conda_file, formats, package, pyproject, setup_syntax
 from accelenv.repository.contents import Contents, relative
 
@@ -84,7 +84,9 @@ def _examined(path: Path, family: str, root: Path) -> Iterator[Candidate]:
 
 
 def _has_dependencies(contents: Contents) -> bool:
-    has_channels = any(isinstance(item, Entry) and item.kind == "channel" for item in contents.items)  # so it is pixi's
+    has_channels = any(
+        isinstance(item, Requirement) and item.kind == "channel" for item in contents.items
+    )  # so it is pixi's
     return has_channels or bool(contents.groups or contents.extras) or any(map(package.is_requirement, contents.items))
 
 

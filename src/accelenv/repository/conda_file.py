@@ -11,7 +11,7 @@ from accelenv.base.conflicts import refuse_markers
 from accelenv.base.errors import BadInput
 from accelenv.base.secrets import for_strangers
 from accelenv.base.textfiles import parse_yaml, read_package_list
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.repository import lines, markers, versions
 from accelenv.repository.contents import Contents, Item, Spot
 from accelenv.repository.requirements import RequirementLines
@@ -86,11 +86,11 @@ def spec(text: str, spot: Spot) -> Iterator[Item]:
         except ValueError:
             yield lines.fault(spot, text, "is not a range of Python versions", name)
     else:
-        yield Entry("conda", _joined(name, version), spot.place, exported=bool(build) and "*" not in build)
+        yield Requirement("conda", _joined(name, version), spot.place, exported=bool(build) and "*" not in build)
 
 
-def channel(name: str, spot: Spot) -> Entry:
-    return Entry("channel", for_strangers(name.strip()), spot.place)
+def channel(name: str, spot: Spot) -> Requirement:
+    return Requirement("channel", for_strangers(name.strip()), spot.place)
 
 
 def _joined(name: str, version: str) -> str:

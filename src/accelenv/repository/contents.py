@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from accelenv.base.limits import LARGEST_FILE, MOST_INCLUDES, MOST_REQUIREMENTS, PastLimit
-from accelenv.model.requirement import Entry, Fault
+from accelenv.model.requirement import Fault, Requirement
 
 
 class LeftOut(NamedTuple):
@@ -28,7 +28,7 @@ class OtherGroup(NamedTuple):
     name: str
 
 
-Item = Entry | Fault | LeftOut | OtherGroup
+Item = Requirement | Fault | LeftOut | OtherGroup
 
 
 @dataclass

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
 
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
 from accelenv.base.textfiles import read_text
-from accelenv.model.requirement import Declared, Entry, Fault
+from accelenv.model.requirement import Dependencies, Fault, Requirement
 from accelenv.repository import formats, lines, markers, package
 from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, relative
 from accelenv.repository.discovery import Discovery, discover
@@ -23,7 +23,7 @@ __all__ = ["Discovery", "discover", "read"]
 
 def read(
     root: Path, files: Sequence[str], extras: Sequence[str], groups: Sequence[str], environ: Mapping[str, str]
-) -> Declared:
+) -> Dependencies:
     root = root.absolute()
     collector = _Collector(root, environ)
     for name in files:
@@ -39,7 +39,7 @@ class _Collector:
 
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self._root, self._environ = root, environ
-        self._declared = Declared()
+        self._declared = Dependencies()
         self._sources: list[Contents] = []
         self._packages: dict[str, Contents] = {}  # the repository's own, by folder
         self._taken: set[tuple[int, str]] = set()
@@ -66,7 +66,7 @@ class _Collector:
         for contents in list(self._sources):
             self._take(contents, _parts(contents, kind).get(key, []))
 
-    def finished(self) -> Declared:
+    def finished(self) -> Dependencies:
         declared = self._declared
         declared.entries = list(dict.fromkeys(declared.entries))
         declared.faults = list(dict.fromkeys(declared.faults))
@@ -74,7 +74,9 @@ class _Collector:
         declared.extras, declared.groups = self._offered("extra"), self._offered("group")
         for contents in self._sources:
             for name, items in contents.extras.items():
-                names = (lines.name_in(item.text) for item in items if isinstance(item, Entry) and item.kind == "pip")
+                names = (
+                    lines.name_in(item.text) for item in items if isinstance(item, Requirement) and item.kind == "pip"
+                )
                 declared.packages_of_extra[name] = [each for each in names if each != canonicalize_name(contents.name)]
         declared.has_extensions = any(contents.has_extensions for contents in self._sources)
         declared.has_extensions |= package.has_extensions(self._root)
@@ -121,13 +123,13 @@ class _Collector:
             elif item.kind == "path" and (item.text == "." or item.text in self._packages):
                 self._take_own(self._package(item.text), item.extras, item.place, (*conditions, item.marker))
             elif item.kind == "pip" and contents.name and lines.name_in(item.text) == canonicalize_name(contents.name):
-                own = Requirement(item.text)
+                own = Pep508(item.text)
                 self._take_own(contents, sorted(own.extras), item.place, (*conditions, str(own.marker or "")))
             else:
                 self._keep(markers.only_where(item, marker))
 
     def _keep(self, item: Item) -> None:
-        if isinstance(item, Entry):
+        if isinstance(item, Requirement):
             self._declared.entries.append(item)
         elif isinstance(item, Fault):
             self._declared.faults.append(item)

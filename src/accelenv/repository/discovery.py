@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.textfiles import read_text
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.repository import candidates, lines, package
 from accelenv.repository.candidates import Candidate
 from accelenv.repository.contents import Item, relative
@@ -141,13 +141,13 @@ def _is_frozen(file: Candidate) -> bool:
     return pinned >= max(50, 0.9 * len(_packages(file)))
 
 
-def _entries(file: Candidate, optional_too: bool = False) -> list[Entry]:
+def _entries(file: Candidate, optional_too: bool = False) -> list[Requirement]:
     if file.contents is None:
         return []
     lists: Iterable[list[Item]] = [file.contents.items]
     if optional_too:
         lists = [file.contents.items, *file.contents.extras.values(), *file.contents.groups.values()]
-    return [item for items in lists for item in items if isinstance(item, Entry)]
+    return [item for items in lists for item in items if isinstance(item, Requirement)]
 
 
 def _packages(file: Candidate, optional_too: bool = False) -> set[str]:

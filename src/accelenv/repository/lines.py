@@ -9,13 +9,14 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
 from packaging.markers import InvalidMarker, Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from accelenv.base import secrets
 from accelenv.base.limits import DEEPEST, LONGEST_REQUIREMENT, is_too_complex
-from accelenv.model.requirement import Entry, Fault, Kind
+from accelenv.model.requirement import Fault, Kind, Requirement
 from accelenv.repository.contents import Item, LeftOut, Spot, relative
 
 NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
@@ -43,7 +44,7 @@ def name_in(text: str) -> str:
     return canonicalize_name(found[0]) if found else ""
 
 
-def requirement(line: str, spot: Spot, kind: Kind = "pip") -> Entry | Fault:
+def requirement(line: str, spot: Spot, kind: Kind = "pip") -> Requirement | Fault:
     line = line.strip()
     if is_too_complex(line):
         return fault(spot, line, TOO_COMPLEX)
@@ -54,7 +55,7 @@ def requirement(line: str, spot: Spot, kind: Kind = "pip") -> Entry | Fault:
         return located(address.strip(), spot, name, _split_extras(extras), "".join(marker).strip())
     for attempt in (line, _modernized(line)):
         try:
-            return Entry(kind, str(Requirement(attempt)), spot.place)
+            return Requirement(kind, str(Pep508(attempt)), spot.place)
         except (InvalidRequirement, InvalidSpecifier, RecursionError):
             continue
     hint = " (pip pins a version with ==)" if re.fullmatch(r"[\w.-]+\s*=\s*\d\S*", line) else ""
@@ -71,10 +72,12 @@ def python(specifier: str, spot: Spot) -> list[Item]:
         SpecifierSet(text)
     except InvalidSpecifier:
         return [fault(spot, specifier, "is not a range of Python versions", "python")]
-    return [Entry("python", text.replace(" ", "").strip(","), spot.place)] if text else []
+    return [Requirement("python", text.replace(" ", "").strip(","), spot.place)] if text else []
 
 
-def located(address: str, spot: Spot, name: str = "", extras: Iterable[str] = (), marker: str = "") -> Entry | Fault:
+def located(
+    address: str, spot: Spot, name: str = "", extras: Iterable[str] = (), marker: str = ""
+) -> Requirement | Fault:
     """A package that is given by its address or path."""
     written = address
     if is_too_complex(address) or is_too_complex(marker):
@@ -94,7 +97,7 @@ def located(address: str, spot: Spot, name: str = "", extras: Iterable[str] = ()
         marker = marker and str(Marker(marker))
     except InvalidMarker:
         return fault(spot, f"{written}; {marker}", "has a marker that can't be read", name)
-    entry = Entry("url", address, spot.place, name, tuple(extras), marker)
+    entry = Requirement("url", address, spot.place, name, tuple(extras), marker)
     subdirectory = f"subdirectory={options['subdirectory']}" if "subdirectory" in options else ""
 
     # PDM and Hatch each have a word for the project's folder.
@@ -116,7 +119,9 @@ def located(address: str, spot: Spot, name: str = "", extras: Iterable[str] = ()
     return _local(entry, Path(address.replace("\\", "/"), options.get("subdirectory", "")), written, spot)
 
 
-def with_version(name: str, version: str, spot: Spot, extras: Iterable[str] = (), marker: str = "") -> Entry | Fault:
+def with_version(
+    name: str, version: str, spot: Spot, extras: Iterable[str] = (), marker: str = ""
+) -> Requirement | Fault:
     """A requirement from the parts that a TOML table gives."""
     version = "" if version.strip() == "*" else version.strip()
     brackets = f"[{','.join(extras)}]" if extras else ""
@@ -124,7 +129,7 @@ def with_version(name: str, version: str, spot: Spot, extras: Iterable[str] = ()
     return requirement(f"{name}{brackets}{operator}{version}{marker and f'; {marker}'}", spot)
 
 
-def _local(entry: Entry, path: Path, written: str, spot: Spot) -> Entry | Fault:
+def _local(entry: Requirement, path: Path, written: str, spot: Spot) -> Requirement | Fault:
     # pip starts a path at the folder that it is run in, which is usually one of these two.
     places = [spot.file.parent / path, spot.root / path]
     if found := next(filter(_is_package, places), None):

@@ -7,10 +7,8 @@ import os
 import re
 from pathlib import Path
 
-IN_IMAGE = "_local"  # within the locks of an image's build: copies of those folders
-
 # What building or version control leaves in the folder.
-_NOT_SOURCE = r"\..*|build|dist|__pycache__|accelenv-locks|.*\.(egg-info|pyc|o|so)"
+_NOT_SOURCE = r"\..*|build|dist|__pycache__|accelenv(-locks|\.lock)|.*\.(egg-info|pyc|o|so)"
 
 
 def files(folder: Path) -> list[Path]:

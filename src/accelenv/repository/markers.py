@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from packaging.markers import InvalidMarker, Marker
 
 from accelenv.base.limits import is_too_complex
-from accelenv.model.requirement import Entry, Fault
+from accelenv.model.requirement import Fault, Requirement
 from accelenv.repository.contents import Item
 from accelenv.repository.lines import TOO_COMPLEX
 
@@ -55,7 +55,7 @@ def negated(marker: str) -> str:
 
 def only_where(item: Item, marker: str) -> Item:
     """The item, with the marker added to any that it has."""
-    if not marker or not isinstance(item, Entry):
+    if not marker or not isinstance(item, Requirement):
         return item
     if is_too_complex(marker):
         return Fault(item.place, marker[:200], TOO_COMPLEX, item.name)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from accelenv.base.textfiles import read_text
-from accelenv.model.requirement import Entry, Fault
+from accelenv.model.requirement import Fault, Requirement
 from accelenv.repository import pyproject, setup_syntax
 from accelenv.repository.contents import Contents, Item
 
@@ -46,7 +46,7 @@ def _is_settled(contents: Contents) -> bool:
 
 
 def is_requirement(item: Item) -> bool:
-    if isinstance(item, Entry):
+    if isinstance(item, Requirement):
         return item.kind in ("pip", "conda", "url", "git", "path")
     return isinstance(item, Fault)
 

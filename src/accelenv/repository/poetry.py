@@ -9,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from accelenv.base.limits import is_too_complex
-from accelenv.model.requirement import Entry
+from accelenv.model.requirement import Requirement
 from accelenv.repository import lines, markers, versions
 from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, Spot, as_list
 from accelenv.repository.toml_file import Keys, TomlFile, from_table
@@ -58,10 +58,10 @@ def add_to(contents: Contents, file: TomlFile) -> None:
 
 def _refined(item: Item, by_name: dict[str, list[Item]]) -> list[Item]:
     """A requirement of [project], from the git repository, address or path that Poetry's table gives it."""
-    if not isinstance(item, Entry) or item.kind != "pip":
+    if not isinstance(item, Requirement) or item.kind != "pip":
         return [item]
     own = by_name.get(lines.name_in(item.text), [])
-    if all(isinstance(each, Entry) and each.kind == "pip" for each in own):
+    if all(isinstance(each, Requirement) and each.kind == "pip" for each in own):
         return [item]
     return [markers.only_where(each, item.text.partition(";")[2].strip()) for each in own]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from accelenv.base.conflicts import refuse_markers
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
 from accelenv.base.textfiles import read_package_list
-from accelenv.model.requirement import Entry, Kind
+from accelenv.model.requirement import Kind, Requirement
 from accelenv.repository import lines
 from accelenv.repository.contents import Contents, Item, LeftOut, Spot
 
@@ -99,7 +99,7 @@ class RequirementLines:
 
 def _of_kind(line: str, spot: Spot, kind: Kind) -> Iterator[Item]:
     item = lines.requirement(line, spot, kind)
-    if kind == "constraint" and isinstance(item, Entry) and item.kind != kind:
+    if kind == "constraint" and isinstance(item, Requirement) and item.kind != kind:
         # A constraint must not bring its package in.
         yield LeftOut(spot.place, "a constraint that names an address or a path")
     else:

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
-from accelenv.model.requirement import Entry, Fault, SourcePackage
+from accelenv.model.requirement import Fault, Requirement, SourcePackage
 from accelenv.repository import lines, markers, package, setup_cfg, setup_syntax
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
 
@@ -46,7 +46,7 @@ def read(folder: Path, environ: Mapping[str, str]) -> SourcePackage:
     requires = list(_requires(contents.items, "", folder))
     for extra, items in contents.extras.items():
         requires += _requires(items, f'extra == "{extra}"', folder)
-    pythons = [item.text for item in declared.items if isinstance(item, Entry) and item.kind == "python"]
+    pythons = [item.text for item in declared.items if isinstance(item, Requirement) and item.kind == "python"]
     return SourcePackage(
         name=name,
         version=_version(headers.get("Version") or declared.version or _version_in_code(folder, name)),
@@ -102,7 +102,7 @@ def _recorded(folder: Path, headers: Message) -> Contents | None:
     if listed := headers.get_all("Requires-Dist"):
         spot = Spot(folder, folder / "PKG-INFO")
         items = [(line, lines.requirement(" ".join(line.split()), spot)) for line in listed]
-        return Contents(items=[item for line, item in items if isinstance(item, Entry) or "extra ==" not in line])
+        return Contents(items=[item for line, item in items if isinstance(item, Requirement) or "extra ==" not in line])
     if "Name" not in headers:  # in a checkout, an egg-info may be left from an older commit
         return None
     for info in sorted([*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")]):
@@ -127,7 +127,7 @@ def _egg_requirements(spot: Spot) -> Contents:
 
 def _requires(items: list[Item], marker: str, folder: Path) -> Iterator[str]:
     for item in (markers.only_where(each, marker) for each in items):
-        if not isinstance(item, Entry):
+        if not isinstance(item, Requirement):
             continue
         if item.kind == "pip":
             yield item.text
@@ -141,7 +141,7 @@ def _requires(items: list[Item], marker: str, folder: Path) -> Iterator[str]:
 
 def _python_of(headers: Message, folder: Path) -> str:
     items = lines.python(headers.get("Requires-Python", ""), Spot(folder, folder / "PKG-INFO"))
-    return "".join(item.text for item in items if isinstance(item, Entry))
+    return "".join(item.text for item in items if isinstance(item, Requirement))
 
 
 def _version(text: str) -> str:

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.utils import canonicalize_name
 
-from accelenv.model.requirement import Entry
-from accelenv.network import project_indexes
+from accelenv.base.addresses import Address
+from accelenv.model.requirement import Requirement
 from accelenv.repository import lines, markers
 from accelenv.repository.contents import Contents, Item, as_list, relative
 from accelenv.repository.toml_file import TomlFile, from_table
 
 _TOP = ("tool", "uv")
+
+# The user's own mirror stands in for PyPI and its public copies, and each target brings its own builds of torch.
+_STANDS_FOR_PUBLIC = r"pytorch|/whl(/|$)|jax[-_]|\.edu\.cn/|//mirrors?\.|pypi\.douban"
+
+
+def is_private(entry: object) -> bool:
+    """Whether accelenv follows this table of `[[tool.uv.index]]`."""
+    if not isinstance(entry, dict) or not isinstance(url := entry.get("url"), str) or entry.get("format") == "flat":
+        return False
+    return url.startswith("http") and not (Address.of(url).is_public or re.search(_STANDS_FOR_PUBLIC, url))
 
 
 def add_to(contents: Contents, file: TomlFile) -> None:
@@ -41,9 +52,7 @@ def add_to(contents: Contents, file: TomlFile) -> None:
 def _followed(file: TomlFile) -> list[dict[str, Any]]:
     """The tables of `[[tool.uv.index]]` that locking takes up."""
     is_at_top = file.path == file.root / "pyproject.toml"
-    return [
-        each for each in as_list(file.table(*_TOP).get("index", [])) if is_at_top and project_indexes.is_private(each)
-    ]
+    return [each for each in as_list(file.table(*_TOP).get("index", [])) if is_at_top and is_private(each)]
 
 
 class _UvSources:
@@ -70,34 +79,34 @@ class _UvSources:
     def applied(self, items: list[Item], **chosen: str) -> list[Item]:
         result = [found for item in items for found in self._of_item(item, chosen)]
         # A member's own requirements may be other members, which no index has. The list grows as they are found.
-        seen = {item.text for item in result if isinstance(item, Entry)}
+        seen = {item.text for item in result if isinstance(item, Requirement)}
         folders = {relative(self._file.path.parent / each, self._file.root) for each in self.members.values()}
         for item in result:
-            if isinstance(item, Entry) and item.kind == "path" and item.text in folders:
+            if isinstance(item, Requirement) and item.kind == "path" and item.text in folders:
                 for found in self._of_member(item):
                     if found.text not in seen:
                         seen.add(found.text)
                         result.append(found)
         return result
 
-    def _of_member(self, entry: Entry) -> Iterator[Entry]:
+    def _of_member(self, entry: Requirement) -> Iterator[Requirement]:
         file = TomlFile(self._file.root / entry.text / "pyproject.toml", self._file.root)
         self._contents.files.append(file.path)
         own = _UvSources(file, self._contents)
         own.members = {name: str(self._file.path.parent / folder) for name, folder in self.members.items()}
         for item in file.requirements("project", "dependencies"):
-            if isinstance(item, Entry) and item.kind == "pip":
+            if isinstance(item, Requirement) and item.kind == "pip":
                 sources = own if lines.name_in(item.text) in own._keys else self
                 for found in sources._of_item(markers.only_where(item, entry.marker), {}):
-                    if isinstance(found, Entry) and found.kind != "pip":
+                    if isinstance(found, Requirement) and found.kind != "pip":
                         yield found
 
     def _of_item(self, item: Item, chosen: dict[str, str]) -> Iterator[Item]:
-        if not isinstance(item, Entry) or item.kind != "pip" or lines.name_in(item.text) not in self._keys:
+        if not isinstance(item, Requirement) or item.kind != "pip" or lines.name_in(item.text) not in self._keys:
             yield item
             return
         key = self._keys[lines.name_in(item.text)]
-        requirement, spot = Requirement(item.text), self._file.spot(*_TOP, "sources", key)
+        requirement, spot = Pep508(item.text), self._file.spot(*_TOP, "sources", key)
         taken: list[str] = []
         for source in as_list(self._file.table(*_TOP, "sources")[key]):
             if not isinstance(source, dict) or not _applies(source, chosen):

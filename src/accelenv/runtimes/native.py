@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.environments import known_locks, known_projects, use_marks
+from accelenv.environments import known_projects, use_marks
 from accelenv.environments.store import Environment
-from accelenv.model.variant import Variant
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import dot_venv, keras_backend, kernel_caches, plan
 from accelenv.runtimes.runtime import Launch, PythonRuntime
@@ -28,16 +27,12 @@ class NativeRuntime(PythonRuntime):
 
     @classmethod
     def of(cls, lock: Lock, workspace: Workspace, request: plan.Request | None = None) -> NativeRuntime:
-        return cls(workspace, request or plan.Request(lock.variant.target), Environment.of(lock, workspace), lock)
+        return cls(workspace, request or plan.Request(lock.target), Environment.of(lock, workspace), lock)
 
     @classmethod
-    def entered(cls, variant: Variant, workspace: Workspace, request: plan.Request) -> NativeRuntime | None:
-        """The quick way in, for an installed environment whose locks are known. None if there is more to do."""
-        digest = known_locks.digest(variant)
-        if digest is None:
-            return None
-        environment = Environment.with_digest(digest, variant, workspace)
-        if (workspace.project and environment.project() is None) or not _enter(environment, workspace):
+    def entered(cls, environment: Environment, workspace: Workspace, request: plan.Request) -> NativeRuntime | None:
+        """The quick way in, for an environment that is known to be its lock's. None if it is gone."""
+        if not _enter(environment, workspace):
             return None
         if workspace.project:
             known_projects.note(workspace.project, workspace.home)

@@ -25,7 +25,7 @@ _USERS_CHOICES = ("KERAS_BACKEND", "NO_COLOR", "TERM")
 class OciRuntime(Runtime):
     def __init__(self, workspace: Workspace, request: Request, engine: Engine, options: ContainerOptions) -> None:
         self.workspace, self.request, self.engine, self.options = workspace, request, engine, options
-        self.recipe = Recipe.of(request.target, engine.platform)
+        self.recipe = Recipe.of(workspace, request.target, engine.platform)
         self.lock = self.recipe.lock
         # These can refuse, which is better done before a build than after it.
         self._flags = user_flags(engine, options.user)

@@ -42,7 +42,9 @@ def validate(request: Request, environ: Mapping[str, str]) -> None:
         backends.require_installed(request.backend, target)
     if device is None:
         if obstacle := fit.device_obstacle(target, request.gpus):
-            if target.torch and obstacle.is_wrong_build:  # torch would see the GPU, and crash at its first kernel
+            if (
+                target.cuda and target.cuda.torch and obstacle.is_wrong_build
+            ):  # torch would see the GPU, and crash at its first kernel
                 fit.require_device(target, request.gpus, "`--device cpu` runs without it.")
             messages.warn(
                 f"This will run on the CPU, because {obstacle.problem}. `--device cpu` says that you mean it."
@@ -82,8 +84,8 @@ def variables(
     if request.device:
         chosen.pop("JAX_PLATFORM_NAME", None)  # the older name, which would contradict JAX_PLATFORMS
         chosen |= devices.variables(request.device, target, request.gpus, environ)
-    elif target.device == "cpu" and target.fitted:
-        chosen["CUDA_VISIBLE_DEVICES"] = ""  # its torch may be the wheel, which would take a GPU
+    elif target.hides_gpus:
+        chosen["CUDA_VISIBLE_DEVICES"] = ""
     elif fit.device_obstacle(target, request.gpus):
         chosen = {**accelerator.variables_when_unusable, **chosen}
     backend = backends.choose(request.backend, target, home, environ)
@@ -97,9 +99,10 @@ def variables(
 
 def project_folders(workspace: Workspace, target: Target) -> list[str]:
     project = workspace.enclosing_project
-    folders = (
-        [os.path.normpath(project.root / each) for each in (*project.import_paths, *target.paths)] if project else []
-    )
+    if project is None:
+        return []
+    paths = (*project.import_paths, *workspace.locks.import_paths(target.name))
+    folders = (os.path.normpath(project.root / each) for each in paths)
     return [_link_to(each, workspace) if os.pathsep in each else each for each in folders]
 
 

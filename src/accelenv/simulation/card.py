@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.hardware.cards import Card
 from accelenv.knowledge import torch_builds
-from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
+from accelenv.project.locks import Locks
 from accelenv.project.projects import Project
 
 
@@ -20,12 +19,14 @@ class AssumedBuild(NamedTuple):
     architectures: list[str]
 
 
-def assumed_build(card: Card, torch: str, own_targets: list[Target]) -> AssumedBuild:
+def assumed_build(card: Card, torch: str, own_targets: list[Target], locks: Locks) -> AssumedBuild:
     """Take the project's CUDA target that would be used on this card, or else PyPI's build of this torch."""
-    on_cuda = [target for target in own_targets if target.cuda and target.cuda.architectures and _torch_in(target)]
+    on_cuda = [
+        target for target in own_targets if target.cuda and target.cuda.architectures and _torch_in(target, locks)
+    ]
     target = next((each for each in on_cuda if _drives(each, card)), next(iter(on_cuda), None))
     if target and target.cuda:
-        description = f"torch {_torch_in(target)} in the project's {target.name} target"
+        description = f"torch {_torch_in(target, locks)} in the project's {target.name} target"
         return AssumedBuild(description, target.cuda.architectures)
     release = torch.partition("+")[0]
     return AssumedBuild(f"PyPI's CUDA build of torch {release}", torch_builds.cuda_of(torch).architectures)
@@ -49,19 +50,17 @@ def _as_torch_lists_it(architecture: str) -> str:
     return ("compute_" if architecture.endswith("+") else "sm_") + architecture.rstrip("+").replace(".", "")
 
 
-def advice_on_a_build(card: Card, torch: str, targets: list[Target], project: Project | None) -> str:
+def advice_on_a_build(card: Card, torch: str, targets: list[Target], locks: Locks, project: Project | None) -> str:
     """What to do if the build turns out to have no kernels for the card."""
     simulate = f"accelenv simulate --gpu '{card.model}'"
     release = torch_builds.nearest_for(card.capability, torch)
-    if target := next((each for each in targets if _drives(each, card) and _torch_in(each)), None):
+    if target := next((each for each in targets if _drives(each, card) and _torch_in(each, locks)), None):
         return (
-            f"The {target.name} target has kernels for it, with torch {_torch_in(target)}. "
+            f"The {target.name} target has kernels for it, with torch {_torch_in(target, locks)}. "
             f"Simulate there with `{simulate} --target {target.name} ...`, or give such a torch with --python."
         )
     if release is None:
         return "No release of torch that accelenv knows has kernels for it."
-    if project and not any(each.fitted for each in targets):
-        return f"PyPI's torch {release} has kernels for it. Add a target that has it, with `accelenv init --target`."
     if project:
         return f"PyPI's torch {release} has kernels for it: run `accelenv lock --torch {release}`, and simulate again."
     return f"PyPI's torch {release} has kernels for it. Install it, and run `{simulate} --python PATH ...`."
@@ -71,10 +70,8 @@ def _drives(target: Target, card: Card) -> bool:
     return bool(target.cuda and torch_builds.runs_on(target.cuda.architectures, card.capability))
 
 
-def _torch_in(target: Target) -> str | None:
-    if target.torch or not target.platforms:
-        return target.torch or None
+def _torch_in(target: Target, locks: Locks) -> str | None:
     try:
-        return Lock.load(Variant(target, target.platform(target.platforms[0]))).headline_versions.get("torch")
+        return locks.lock(target.name, target.platforms[0]).headline_versions.get("torch") if target.platforms else None
     except (BadInput, CheckFailed):  # a lock that this run doesn't use must not stop it
         return None

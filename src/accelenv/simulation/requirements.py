@@ -25,6 +25,6 @@ def require_simulable(lock: Lock, environ: Mapping[str, str]) -> None:
         obstacle = result.answer["obstacle"] if result.answer else f"its versions couldn't be checked:\n{result.log}"
     if obstacle:
         remedy = "Use the real GPU, or give `accelenv simulate` another Python with --python."
-        if lock.variant.target.fitted and "torch" in versions:
+        if lock.fitted and "torch" in versions:
             remedy += " `accelenv lock --torch VERSION` or `--python VERSION` changes the project's own."
-        raise MachineCannot(f"Can't simulate in the {lock.variant.target.name} target: {obstacle}.", remedy)
+        raise MachineCannot(f"Can't simulate in the {lock.target.name} target: {obstacle}.", remedy)

@@ -18,14 +18,14 @@ from accelenv.base.lease import Lease
 from accelenv.base.memo import Memo
 from accelenv.base.messages import quote, some_of
 from accelenv.base.progress import Update
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.names import canonical_name, package_name
 from accelenv.knowledge.platforms import Platform
-from accelenv.model.definition import Spec
 from accelenv.model.lock import Lock
-from accelenv.network import footprint, stalls, transfers
+from accelenv.model.packages import CondaPackage
+from accelenv.network import footprint, stalls
 from accelenv.network.downloads import Downloads
+from accelenv.network.session import shown
 from accelenv.network.sources import Sources
-from accelenv.project.conda_lock import CondaPackage
 from accelenv.tools import failures
 
 _DISTRIBUTION = re.compile(
@@ -44,17 +44,7 @@ class Conda:
     lease: Lease
     sources: Sources
 
-    def solve(self, spec: Spec, kept: list[CondaPackage], known: list[CondaPackage]) -> list[CondaPackage]:
-        """`kept` stay where the spec allows. `known` spare reading a package's listing again."""
-        try:
-            return self.solve_specs(spec.variant.platform, spec.channels, spec.conda, kept, known)
-        except Unsolvable as error:
-            raise Unsolvable(
-                f"The conda packages of {spec.variant} can't be solved:\n{quote(error.problem)}",
-                f"Correct or loosen them in {spec.variant.spec_path}.",
-            ) from None
-
-    def solve_specs(
+    def solve(
         self,
         platform: Platform,
         channels: Sequence[str],
@@ -65,7 +55,10 @@ class Conda:
         constraints: Sequence[str] = (),
         cut_off: Sequence[str] = (),
     ) -> list[CondaPackage]:
-        """The packages in `cut_off` are left out of the result, with all that only they need."""
+        """`kept` stay where the specs allow, and `known` spare reading a package's listing again.
+
+        The packages in `cut_off` are left out of the result, with all that only they need.
+        """
         memo = Memo(self.lease.home, "conda-packages")
         earlier = {package.sha256: package for package in known}
         request = {
@@ -93,16 +86,24 @@ class Conda:
         common = {"platform": platform.name, "specs": specs, "cache": str(self.lease.home.cache / "repodata")}
         answer = self._call(request | common, channels)
         if answer.get("kind") == "SolverError":
-            raise Unsolvable(answer["error"], "")
+            # rattler starts a line with each spec that is at fault, and indents the reasons below it.
+            heads = " ".join(line for line in answer["error"].splitlines() if not line.startswith((" ", "│")))
+            names = [name for name in map(package_name, specs) if name in map(package_name, heads.split())]
+            raise Unsolvable(answer["error"], "", names)
         if "error" in answer:
             raise self._failure(answer["error"])
         return answer["result"]
 
     def install(self, lock: Lock, prefix: Path, update: Update) -> None:
-        self.install_packages(lock.conda.packages, lock.variant.platform, prefix, update)
+        self.install_packages(lock.conda, lock.platform, prefix, update)
 
     def install_packages(
-        self, packages: list[CondaPackage], platform: Platform, prefix: Path, update: Update, final: Path | None = None
+        self,
+        packages: Sequence[CondaPackage],
+        platform: Platform,
+        prefix: Path,
+        update: Update,
+        final: Path | None = None,
     ) -> None:
         """`final` is the prefix that the files will be moved to, which is the one to write into them."""
         request = {
@@ -190,7 +191,7 @@ class Conda:
 
         def what() -> str:
             files = some_of(sorted(unfinished)) or "the listings"
-            return f"{files} from the conda channel {', '.join(map(transfers.shown, addresses.values()))}"
+            return f"{files} from the conda channel {', '.join(map(shown, addresses.values()))}"
 
         return stalls.with_retries(what, attempt)
 

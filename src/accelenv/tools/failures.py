@@ -8,6 +8,7 @@ import shutil
 from accelenv.base.errors import AccelenvError, MachineCannot, OutOfSpace, SourceUnavailable
 from accelenv.base.home import Home
 from accelenv.base.messages import quote
+from accelenv.knowledge.names import canonical_name
 from accelenv.network import logins
 
 _DISK_FULL = re.compile(r"No space left|quota exceeded|os error (28|122|69)\b", re.IGNORECASE)
@@ -25,6 +26,11 @@ _PASSING = re.compile(
     r"|connection (reset|closed)|Empty reply|transfer closed|too slow|timed out|hung up unexpectedly",
     re.IGNORECASE,
 )
+
+
+def words_of(text: str) -> set[str]:
+    """Everything in a solver's message that could be a package's name."""
+    return {canonical_name(word) for word in re.findall(r"[A-Za-z][\w.-]*\w", text)}
 
 
 def is_passing(output: str) -> bool:

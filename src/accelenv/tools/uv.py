@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,14 @@ from accelenv.base.errors import AccelenvError, MachineCannot, SourceUnavailable
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
 from accelenv.base.progress import Update
-from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.platforms import Platform
-from accelenv.model.definition import Spec
-from accelenv.network import logins, stalls, transfers
+from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel
+from accelenv.network import logins, stalls
 from accelenv.network.indexes import Index, IndexSettings
+from accelenv.network.session import shown
 from accelenv.network.sources import Sources
-from accelenv.project.wheel_lock import Wheel
-from accelenv.tools import failures
+from accelenv.tools import failures, uv_messages
 
 # The user's other UV_* variables (constraints, overrides, find-links, ...) would change the result.
 _KEPT_VARIABLES = re.compile(
@@ -34,23 +34,19 @@ _KEPT_VARIABLES = re.compile(
     r"|HTTP_RETRIES|CONCURRENT_(DOWNLOADS|INSTALLS))"
 )
 _SETTINGS = "pip's or uv's settings"
-_UNSERVED = "No solution found"
 _LISTINGS_LAST = 600  # seconds, as PyPI itself asks. Many mirrors say nothing, and uv then asks for every page again
-_TIMED_OUT = re.compile(r"operation timed out|due to network timeout")
 
 
 @dataclass(frozen=True)
 class Uv:
     lease: Lease
     sources: Sources
-    refresh: bool = True  # ask the index again for what is cached
     reuse_listings: bool = False  # for many solves in a row: don't ask again within _LISTINGS_LAST
-    has_asked_again: bool = False  # whether such a series has refreshed them once
 
     def install(
         self,
-        spec: Spec,
-        wheels: list[Wheel],
+        lock: Lock,
+        wheels: Sequence[Wheel],
         prefix: Path,
         update: Update,
         outage: AccelenvError | None = None,
@@ -61,28 +57,26 @@ class Uv:
         With an `outage`, which `downloading` met, only the cache is tried: nobody waits for the same failure twice.
         With a `stage`, the files go under that folder, to be moved into the prefix later.
         """
-        for group, indexes in self._by_index(spec, wheels):
+        for group, indexes in self._by_index(lock, wheels):
             arguments = [*self._installing(group), "--python", prefix / "bin/python"]
             arguments += ["--prefix", stage] if stage else []
             # Offline first: with a warm cache uv would still ask the index, and wait for it on a node with no network.
-            status, output = self.run([*arguments, "--offline"], spec.variant.platform, indexes)
+            status, output = self.run([*arguments, "--offline"], lock.platform, indexes)
             if status != 0 and outage:
                 raise outage
             if status != 0:
-                status, output = self.run(arguments, spec.variant.platform, indexes, _download_tracker(update))
+                status, output = self.run(arguments, lock.platform, indexes, uv_messages.download_tracker(update))
             if status != 0:
-                raise self._install_failure(spec, group, output)
+                raise self._install_failure(lock, group, output)
 
     @contextmanager
-    def downloading(
-        self, spec: Spec, wheels: list[Wheel], python_version: str
-    ) -> Iterator[Callable[[Update], AccelenvError | None]]:
+    def downloading(self, lock: Lock, wheels: list[Wheel]) -> Iterator[Callable[[Update], AccelenvError | None]]:
         """Fill the cache while the body runs, which may be before the environment has a Python.
 
         Yields a function that waits for the end, and returns the error if the network or the disk failed.
         Any other trouble is left for `install`, which checks each hash again.
         """
-        groups = self._by_index(spec, wheels)
+        groups = self._by_index(lock, wheels)
         if not groups:
             yield lambda update: None
             return
@@ -90,19 +84,21 @@ class Uv:
         # uv has no command that only downloads. The nearest is to install hard links in a scratch folder.
         links = self.lease.scratch / "downloaded"
         arguments = [*self._installing(group), "--target", links, "--link-mode", "hardlink"]
-        arguments += ["--python", sys.executable, "--python-version", python_version]
-        with self._started(arguments, spec.variant.platform, indexes) as child:
+        arguments += ["--python", sys.executable, "--python-version", lock.python_version]
+        with self._started(arguments, lock.platform, indexes) as child:
 
             def wait(update: Update) -> AccelenvError | None:
                 try:
-                    status, output = self._finish(child, indexes, _download_tracker(update))
+                    status, output = self._finish(child, indexes, uv_messages.download_tracker(update))
                 except SourceUnavailable as outage:
                     return outage
                 finally:
                     shutil.rmtree(links, ignore_errors=True)
-                if status == 0 or _UNSERVED in output:  # accelenv's Python may be of a kind that takes other wheels
+                if status == 0 or uv_messages.has_no_solution(
+                    output
+                ):  # accelenv's Python may be of a kind that takes other wheels
                     return None
-                error = self._install_failure(spec, group, output)
+                error = self._install_failure(lock, group, output)
                 return error if isinstance(error, MachineCannot) else None
 
             yield wait
@@ -111,12 +107,11 @@ class Uv:
         if names := [wheel.name for wheel in wheels]:
             self.run(["cache", "clean", *names], platform, self.sources.wheels)
 
-    def _by_index(self, spec: Spec, wheels: list[Wheel]) -> list[tuple[list[Wheel], IndexSettings]]:
+    def _by_index(self, lock: Lock, wheels: Sequence[Wheel]) -> list[tuple[list[Wheel], IndexSettings]]:
         wheels = [wheel for wheel in wheels if wheel.is_plain]
-        vendor = replace(self.sources.wheels, main=Index(self.sources.vendor_address(spec)), extras=[])
         # The vendor's first: its index is the likelier to be out of reach.
         groups = (
-            ([wheel for wheel in wheels if wheel.vendor], vendor),
+            ([wheel for wheel in wheels if wheel.vendor], self.sources.of_vendor(lock.target).wheels),
             ([wheel for wheel in wheels if not wheel.vendor], self.sources.wheels.with_pinned()),
         )
         return [(group, indexes) for group, indexes in groups if group]
@@ -128,19 +123,18 @@ class Uv:
         listing.write_text("".join(f"{w.name}==={w.version} --hash=sha256:{w.sha256}\n" for w in wheels))
         return ["pip", "install", "--requirements", listing, "--require-hashes", "--no-deps", "--only-binary", ":all:"]
 
-    def _install_failure(self, spec: Spec, wheels: list[Wheel], output: str) -> AccelenvError:
-        if mismatch := re.search(r"Hash mismatch for `([^`=]+)", output):
-            name = canonical_name(mismatch[1])
+    def _install_failure(self, lock: Lock, wheels: list[Wheel], output: str) -> AccelenvError:
+        if name := uv_messages.package_with_wrong_hash(output):
             return WrongHash(next((wheel.pin for wheel in wheels if wheel.name == name), name))
-        index = spec.variant.target.vendor
+        index = lock.target.vendor
         settings = index.variable if index and wheels[0].vendor else _SETTINGS
-        if _UNSERVED in output:
+        if uv_messages.has_no_solution(output):
             return SourceUnavailable(
                 f"The Python index doesn't serve a locked wheel:\n{quote(output)}",
                 f"Check the index and its login in {settings}, or ask the mirror's owner to add the wheel. "
                 + logins.WHERE,
             )
-        if re.search(r"Failed to inspect Python|No (interpreter|virtual environment)|Querying Python", output):
+        if uv_messages.has_broken_python(output):
             # uv says the same when it has no room for the script with which it asks.
             broken = ToolFailed(f"The environment's Python doesn't run:\n{quote(output)}", self.lease.home.conda_cache)
             return self.failure(output, settings) if failures.is_lack_of_room(output) else broken
@@ -162,7 +156,7 @@ class Uv:
         self, child: processes.Child, indexes: IndexSettings, on_line: Callable[[str], None]
     ) -> tuple[int, str]:
         status, output, _ = processes.finish(child, on_line)
-        if status != 0 and _TIMED_OUT.search(output):  # uv has tried again by itself
+        if status != 0 and uv_messages.has_timed_out(output):  # uv has tried again by itself
             cause = stalls.stalled(self.sources.wheel_network.stall_seconds)
             raise SourceUnavailable(f"Can't download {_from(indexes)}: {cause}.", stalls.REMEDY)
         return status, output
@@ -177,9 +171,7 @@ class Uv:
     ) -> AbstractContextManager[processes.Child]:
         # In a private file and not on the command line, because an address can hold a password.
         configuration = self.lease.scratch / "uv.toml"
-        configuration.write_text(
-            tomli_w.dumps({**_configuration(indexes, platform, self.reuse_listings and not self.refresh), **settings})
-        )
+        configuration.write_text(tomli_w.dumps({**_configuration(indexes, platform, self.reuse_listings), **settings}))
         variables = {
             name: value
             for name, value in self.sources.environ.items()
@@ -195,6 +187,7 @@ class Uv:
             variables["SSL_CLIENT_CERT"] = indexes.client_certificate
         # This limits each silence, and not a whole download.
         variables["UV_HTTP_TIMEOUT"] = stalls.as_whole_seconds(self.sources.wheel_network.stall_seconds)
+        variables.setdefault("UV_HTTP_RETRIES", str(stalls.TRIES - 1))
         command = [find_uv_bin(), "--config-file", configuration, "--no-python-downloads", *arguments]
         return leased_processes.started(command, self.lease, variables)
 
@@ -205,7 +198,7 @@ class Uv:
 
 
 def _from(indexes: IndexSettings) -> str:
-    return f"from the Python index {' or '.join(transfers.shown(index.url) for index in indexes.in_order())}"
+    return f"from the Python index {' or '.join(shown(index.url) for index in indexes.in_order())}"
 
 
 def _configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bool) -> dict[str, Any]:
@@ -225,22 +218,3 @@ def _configuration(indexes: IndexSettings, platform: Platform, reuse_listings: b
         "index-strategy": indexes.strategy,
         "pip": {"python-platform": platform.uv_name},
     }
-
-
-def _download_tracker(update: Update) -> Callable[[str], None]:
-    """uv announces each download of over 1 MiB, and its end."""
-    running: dict[str, str] = {}
-    finished = 0
-
-    def on_line(line: str) -> None:
-        nonlocal finished
-        verb, _, what = line.partition(" ")
-        if verb == "Downloading":
-            running[what.split()[0]] = what
-        elif verb == "Downloaded" and what in running:
-            del running[what]
-            finished += 1
-        if running:
-            update(f"{finished} of {finished + len(running)} large files, now {next(iter(running.values()))}")
-
-    return on_line

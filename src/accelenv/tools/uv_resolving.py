@@ -1,112 +1,141 @@
-"""Resolving wheels with uv."""
+"""Resolving Python packages with uv, for any platform and without ever building one."""
 
 from __future__ import annotations
 
+import datetime
 import os
-import re
 import tempfile
+import venv
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
 
-from accelenv.base.errors import Unsolvable
-from accelenv.base.messages import quote
 from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.platforms import Platform
-from accelenv.model.definition import Spec
-from accelenv.network import refusals
+from accelenv.model.targets import Target
+from accelenv.network.refusals import Refusals
+from accelenv.tools import uv_messages
+from accelenv.tools.stand_ins import StandIn
 from accelenv.tools.uv import Uv
 
-ROOT = "the-spec"  # what uv's messages call the list of requirements
+Solution = dict[str, dict[str, Any]]  # by name: the `packages` of a pylock.toml
 
 
 class Problem(NamedTuple):
+    target: Target  # whose vendor's index serves some packages
     platform: Platform
     python_version: str
-    requirements: Sequence[str]
-    constraints: Sequence[str]
-    preferred: Sequence[str]  # name==version
-    options: Sequence[str]
+    requirements: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    preferred: Mapping[str, str] = {}  # the versions to keep where they can be kept
     overrides: Sequence[str] = ()
     excluded: Sequence[str] = ()
-    vendor: tuple[str, Collection[str]] = ("", ())  # an index's address, and the packages that come from it alone
-    settings: Mapping[str, Any] = {}  # for uv.toml
+    stand_ins: Mapping[str, StandIn] = {}
+    wheels_only: Collection[str] = ()  # ":all:" stands for every package
+    published_by: datetime.date | None = None
+    metadata: Sequence[Mapping[str, Any]] = ()  # uv's `dependency-metadata`
 
 
-def resolve(uv: Uv, spec: Spec, problem: Problem, provided: Mapping[str, str]) -> list[dict[str, Any]]:
-    """The `packages` of a pylock.toml for the spec's platform, whatever the host is."""
-    packages, output = try_to_resolve(uv, problem)
-    if packages is not None:
-        return packages
-    if "No solution found" not in output:
-        raise uv.failure(output)
-    from_conda = [name for name in provided if re.search(rf"(?<![\w-]){name}(?![\w-])", output)]
-    listed = ", ".join(f"{name} {provided[name]}" for name in from_conda)
-    hint = f" conda provides {listed}: pin that among the conda packages." if from_conda else ""
-    raise Unsolvable(
-        f"The pip packages of {spec.variant} can't be solved:\n{quote(output)}",
-        f"Correct or loosen them in {spec.variant.spec_path}.{hint}",
-        from_conda,
-    )
+class UvResolver:
+    """Serves all the solves of one command. They share the index's listings, which it fetches again at most once."""
 
+    def __init__(self, uv: Uv, refresh: bool) -> None:
+        self._uv, self._must_refresh, self._has_refreshed = uv, refresh, False
+        self._refusals = Refusals(uv.sources)
+        self._written: dict[StandIn, str] = {}
 
-def try_to_resolve(uv: Uv, problem: Problem) -> tuple[list[dict[str, Any]] | None, str]:
-    """The `packages` of a pylock.toml, or None and uv's complaint."""
-    folder = Path(tempfile.mkdtemp(dir=uv.lease.scratch))
-    # uv keeps the versions that it finds in its output file.
-    pins = [dict(zip(("name", "version"), pin.split("=="), strict=True)) for pin in problem.preferred]
-    output_file = folder / "pylock.toml"
-    output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
-    status, output = _compile(uv, problem, output_file)
-    if status != 0:
-        pinned = [index.url for index in uv.sources.wheels.pinned.values()]
-        refusals.raise_if_refused(uv.sources, [*pinned, problem.vendor[0]], output)
-        return None, output
-    refusals.warn_if_refused(uv.sources)
-    packages = list(read_toml(output_file).get("packages", []))
-    for package in packages:
-        for file in (*package.get("wheels", []), package.get("sdist", {})):
-            if "path" in file:
-                file["url"] = Path(os.path.normpath(folder / file.pop("path"))).as_uri()
-    return packages, output
+    @property
+    def warnings(self) -> list[str]:
+        return self._refusals.warnings
 
+    def resolve(self, problem: Problem) -> Solution:
+        """Raises Unsatisfiable or NeedsBuild."""
+        refresh, self._must_refresh = self._must_refresh, False
+        try:
+            return self._resolve(problem, refresh)
+        except uv_messages.Unsatisfiable:
+            if self._has_refreshed:
+                raise
+        return self._resolve(problem, refresh=True)  # a release of the last minutes may be missing from uv's cache
 
-def dependents(uv: Uv, problem: Problem) -> dict[str, set[str]]:
-    """For each package of a problem that has been solved, the packages that require it."""
-    output_file = Path(tempfile.mkdtemp(dir=uv.lease.scratch), "requirements.txt")
-    output_file.write_text("\n".join(problem.preferred))
-    status, output = _compile(uv, problem._replace(options=[*problem.options, "--annotation-style=line"]), output_file)
-    if status != 0:
-        raise uv.failure(output)
-    lines = re.findall(r"^([\w.-]+)\b.*# via (.*)", output_file.read_text(), re.MULTILINE)
-    return {name: set(via.split(", ")) for name, via in lines}
+    def _resolve(self, problem: Problem, refresh: bool) -> Solution:
+        self._has_refreshed |= refresh
+        output_file = self._new_folder() / "pylock.toml"
+        # uv keeps the versions that it finds in its output file.
+        pins = [{"name": name, "version": version} for name, version in problem.preferred.items()]
+        output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
+        status, output = self._compile(problem, output_file, refresh=refresh)
+        if status != 0:
+            if missing := uv_messages.package_not_found(output):
+                self._refusals.raise_if_refused(missing, problem.target)
+            raise uv_messages.failure_to_resolve(output) or self._uv.failure(output)
+        self._refusals.note_success()
+        packages = read_toml(output_file).get("packages", [])
+        for package in packages:
+            for file in (*package.get("wheels", []), package.get("sdist", {})):
+                if "path" in file:
+                    file["url"] = Path(os.path.normpath(output_file.parent / file.pop("path"))).as_uri()
+        return {package["name"]: package for package in packages}
 
+    def dependents(self, problem: Problem) -> dict[str, set[str]]:
+        """For each package of a problem that has been solved, the packages that require it."""
+        output_file = self._new_folder() / "requirements.txt"
+        output_file.write_text("\n".join(f"{name}=={version}" for name, version in problem.preferred.items()))
+        status, output = self._compile(problem, output_file, "--annotation-style=line")
+        if status != 0:
+            raise self._uv.failure(output)
+        return uv_messages.dependents_in(output_file.read_text())
 
-def _compile(uv: Uv, problem: Problem, output_file: Path) -> tuple[int, str]:
-    folder = output_file.parent
-    project: dict[str, Any] = {"project": {"name": ROOT, "version": "0", "dependencies": problem.requirements}}
-    address, from_vendor = problem.vendor
-    pinned = {name: index.url for name, index in uv.sources.wheels.pinned.items()}
-    if pinned := pinned | dict.fromkeys(from_vendor, address):
+    def _compile(self, problem: Problem, output_file: Path, *options: str, refresh: bool = False) -> tuple[int, str]:
+        folder = output_file.parent
+        (folder / "pyproject.toml").write_text(tomli_w.dumps(self._as_project(problem)))
+        arguments: list[str | Path] = ["pip", "compile", folder / "pyproject.toml", "--output-file", output_file]
+        constraints = [*problem.constraints, *map(self._requirement_on, problem.stand_ins.values())]
+        lists = {"constraints": constraints, "overrides": problem.overrides, "excludes": problem.excluded}
+        for option, lines in lists.items():
+            if lines:
+                (folder / f"{option}.txt").write_text("\n".join(lines))
+                arguments += [f"--{option}", folder / f"{option}.txt"]
+        # In a Python with no build back end, uv's attempt to build fails at once and names the release.
+        arguments += ["--python", self._empty_python, "--no-build-isolation"]
+        arguments += ["--python-version", problem.python_version, "--quiet", *options]
+        arguments += [f"--only-binary={name}" for name in sorted(problem.wheels_only)]
+        if problem.published_by:
+            arguments.append(f"--exclude-newer={problem.published_by + datetime.timedelta(days=1)}T00:00:00Z")
+        if refresh:
+            arguments.append("--refresh")
+        uv, settings = replace(self._uv, reuse_listings=not refresh), {"dependency-metadata": problem.metadata}
+        return uv.run(arguments, problem.platform, uv.sources.wheels, settings=settings)
+
+    def _as_project(self, problem: Problem) -> dict[str, Any]:
+        """Only a project can tie a package to one index."""
+        sources, vendor = self._uv.sources, problem.target.vendor
+        pinned = {name: index.url for name, index in sources.wheels.pinned.items()}
+        if vendor:
+            from_vendor = [name for name in vendor.packages if name not in problem.stand_ins]
+            pinned |= dict.fromkeys(from_vendor, sources.vendor_address(problem.target))
         names = {url: f"only-{number}" for number, url in enumerate(dict.fromkeys(pinned.values()))}
-        indexes = [{"name": name, "url": url, "explicit": True} for url, name in names.items()]
-        sources = {package: {"index": names[url]} for package, url in pinned.items()}
-        project["tool"] = {"uv": {"index": indexes, "sources": sources}}
-    (folder / "pyproject.toml").write_text(tomli_w.dumps(project))
-    arguments: list[str | Path] = ["pip", "compile", folder / "pyproject.toml", "--output-file", output_file]
-    lists = {"constraints": problem.constraints, "overrides": problem.overrides, "excludes": problem.excluded}
-    for option, lines in lists.items():
-        if lines:
-            (folder / f"{option}.txt").write_text("\n".join(lines))
-            arguments += [f"--{option}", folder / f"{option}.txt"]
-    arguments += ["--python-version", problem.python_version, "--quiet", *problem.options]
-    if uv.refresh:
-        arguments.append("--refresh")
-    return uv.run(arguments, problem.platform, uv.sources.wheels, settings=problem.settings)
+        settings = {
+            "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
+            "sources": {package: {"index": names[url]} for package, url in pinned.items()},
+        }
+        project = {"name": uv_messages.ROOT, "version": "0", "dependencies": problem.requirements}
+        return {"project": project, "tool": {"uv": settings}}
 
+    def _requirement_on(self, stand_in: StandIn) -> str:
+        if stand_in not in self._written:
+            self._written[stand_in] = stand_in.write(self._new_folder())
+        return self._written[stand_in]
 
-def git_address(source: Mapping[str, str]) -> str:
-    folder = f"#subdirectory={source['subdirectory']}" if source.get("subdirectory") else ""
-    return f"git+{source['url']}@{source['commit-id']}{folder}"
+    @cached_property
+    def _empty_python(self) -> Path:
+        folder = self._new_folder()
+        venv.create(folder, symlinks=True)
+        return folder / "bin/python"
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._uv.lease.scratch))

@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 import pytest
 
 from accelenv.bench import analysis, comparing, plot, report
-from accelenv.model import targets
 from accelenv.runtimes.plan import Request
 from accelenv_guest.bench import schedule, timing
 from accelenv_guest.worker import ProbeFailed, ProbeTimedOut
 from support.command import Accelenv, bare_variables
+from support.locks import SHIPPED
 from support.machines import nvidia
 
 BATCHES = [4, 16, 64, 256, 1024, 4096]
@@ -108,7 +108,7 @@ def test_sides():
     def sides(target, gpus):
         return {
             group["name"]: list(group["sides"])
-            for group in comparing.groups(Request(targets.find(target), gpus=gpus), ["mlp"])
+            for group in comparing.groups(Request(SHIPPED.targets[target], gpus=gpus), ["mlp"])
         }
 
     assert sides("cuda", nvidia(count=2)) == {"devices": ["cpu", "cuda:0", "cuda:1"]}

@@ -78,7 +78,7 @@ def test_damaged_lock(site, name, old, new):
 def test_wrong_hash(site, name, warm):
     before = [site.install()] if warm else []
     path = site.folder / name
-    package = conda_lock.load(path).packages[0] if name == "conda.lock" else wheel_lock.load(path).wheels[0]
+    package = conda_lock.load(path)[0][0] if name == "conda.lock" else wheel_lock.load(path).wheels[0]
     site.edit(name, package.sha256, "0" * 64)
     message = site.accelenv.refuses("install", "tiny", status=1)
     assert package.name in message

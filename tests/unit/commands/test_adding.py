@@ -6,19 +6,18 @@ import subprocess
 
 import pytest
 
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
-from accelenv.project import wheel_lock
+from accelenv.project import projects
+from accelenv.project.workspace import locks_of
 from support import pbs_stand_in
 from support.command import snapshot
 from support.packages import add_conda, add_wheel
-from support.projects import Project, add_target
+from support.projects import PLATFORM, Project, add_target
 
 both_formats = pytest.mark.parametrize("begin", [Project.init, Project.init_as_released], ids=["format 2", "format 1"])
 
 
 def lock_of(project):
-    return Lock.load(variants(targets.all_targets(project.folder / "accelenv-locks")["tiny"])[0])
+    return locks_of(projects.at(project.folder)).lock("tiny", PLATFORM)
 
 
 def job_of(project):
@@ -45,7 +44,6 @@ def test_development_packages_stay_out_of_what_is_deployed(site, begin):
     assert "└── parser 1.0 (dev)" in project.accelenv("tree").stdout.replace("├", "└")
     lock = lock_of(project)
     assert lock.without_dev().digest == plain.digest != lock.digest
-    assert "# format: 3" in wheel_lock.dumps(lock.pip)  # which the earlier release refuses
     assert "linter" not in project.accelenv("export", "tiny", "--format=requirements").stdout
     assert "linter" in project.accelenv("export", "tiny", "--format=requirements", "--dev").stdout
     python, advice = job_of(project)

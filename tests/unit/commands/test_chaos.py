@@ -55,7 +55,7 @@ def test_add_that_is_killed_between_two_files_can_be_repeated(chaos, monkeypatch
     folder = chaos.projects[1]
     command = "remove" if "plots" in packages_of(project_files(folder)) else "add"
     with monkeypatch.context() as patch:
-        kill = "lambda a, b: os.kill(os.getpid(), 9) if 'accelenv-locks/tiny' in str(b) else os.replace(a, b)"
+        kill = "lambda a, b: os.kill(os.getpid(), 9) if 'pyproject' in str(b) else os.replace(a, b)"
         sabotage(chaos, patch, f"import os, pathlib; pathlib.Path.replace = {kill}")
         chaos.site.accelenv(command, "plots", cwd=folder, status=-9)
     chaos.site.accelenv(command, "plots", cwd=folder)
@@ -83,7 +83,7 @@ def test_it_notices_half_an_environment(chaos, monkeypatch):
 
 def test_it_notices_half_a_project_file(chaos, monkeypatch):
     half = "lambda files: [path.write_bytes(text[:-1]) for path, text in files.items()]"
-    sabotage(chaos, monkeypatch, f"from accelenv.project import transaction as t; t.write_files = {half}")
+    sabotage(chaos, monkeypatch, f"from accelenv.project import saving; saving.write_files = {half}")
     command = "remove" if "plots" in packages_of(project_files(chaos.projects[0])) else "add"
     with pytest.raises(AssertionError, match="neither old nor new"):
         chaos.step([Action(command)])

@@ -16,7 +16,7 @@ from accelenv.base.errors import OutOfSpace
 from accelenv.base.home import Home
 from accelenv.tools.uv import Uv
 from support.packages import add_wheel
-from support.projects import PLATFORM, Project
+from support.projects import Project
 
 HOLD = "import sys, pathlib; from accelenv.base import lease, home\n"
 HOLD += "with lease.hold(home.Home(pathlib.Path(sys.argv[1]))): print(flush=True); input()"
@@ -122,8 +122,8 @@ def test_project_out_of_reach_or_damaged_keeps_its_environment(site, tmp_path):
     def is_kept():
         return "keeping tiny-" in site.accelenv("envs", "prune").stderr and listed(site)[0]["state"] == "unknown"
 
-    for name, damage in ((f"tiny/{PLATFORM}/conda.lock", "<<<<<<< HEAD\n"), ("targets.toml", "")):
-        path = project.folder / "accelenv-locks" / name
+    for damage in ("<<<<<<< HEAD\n", ""):
+        path = project.folder / "accelenv.lock"
         whole = path.read_text()
         path.write_text(damage)
         assert is_kept()

@@ -14,13 +14,12 @@ from accelenv.hardware import fit, gpus
 from accelenv.hardware.gpus import NVIDIA, Gpus, PciGpu
 from accelenv.hardware.system import System
 from accelenv.knowledge import framework_gaps
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
 from accelenv.project.workspace import Workspace
 from support import facts as constructed
+from support.locks import SHIPPED
 from support.machines import nvidia
 
-TARGETS = targets.all_targets()
+TARGETS = SHIPPED.targets
 LINUX = System("linux-64", "2.36")
 
 
@@ -53,7 +52,7 @@ def machine(monkeypatch, tmp_path):
     ],
 )
 def test_gaps_of_the_shipped_targets(name, platform, capability, frameworks):
-    lock = Lock.load(variants(TARGETS[name])[platform])
+    lock = SHIPPED.of_target(name)[platform]
     assert [gap.framework for gap in fit.gaps_here(lock, nvidia(capability))] == frameworks
     assert fit.gaps_here(lock, nvidia(capability, visible="")) == []
 

@@ -39,22 +39,25 @@ def test_tree_reads_only_the_lock(site):
     assert (snapshot(site.root), site.mirror.requests) == (before, [])
 
 
-@both_formats
-def test_cycles_end_and_a_lock_without_edges_is_mended(site, begin):
+def test_cycles_end(site):
     add_wheel(site.index, "hen", "1.0", requires=["egg"])
     add_wheel(site.index, "egg", "1.0", requires=["hen", "helper", "never; python_version < '3'"])
-    begin(project := Project(site, site.root / "project"))
+    (project := Project(site, site.root / "project")).init()
     project.accelenv("add", "hen")
     expected = ["egg 1.0", "└── hen 1.0 (asked for by [tool.accelenv] in pyproject.toml)", "    └── egg 1.0 (*)"]
     assert project.accelenv("why", "egg").stdout.splitlines()[:3] == expected
 
-    before = snapshot(project.folder)
-    forget_edges(project.folder)
-    for name in ("egg", "helper"):
-        add_wheel(site.index, name, "2.0")
-    assert "accelenv lock --edges" in project.refuses("why", "egg", status=1)
-    project.accelenv("lock", "--edges")
-    assert snapshot(project.folder) == before
+
+@pytest.mark.parametrize("in_project", [True, False])
+def test_lock_without_edges_gets_them_and_keeps_its_versions(site, in_project):
+    forget_edges(site.envs)
+    project = Project(site, site.root / "project")
+    if in_project:
+        project.init_as_released()
+    add_wheel(site.index, "helper", "2.0")
+    remedy = project.refuses("why", "helper", "tiny", status=1).partition("`accelenv ")[2].partition("`")[0]
+    project.accelenv(*remedy.split())
+    assert project.accelenv("why", "helper", "tiny").stdout.splitlines()[0] == "helper 1.0"
 
 
 def test_outdated_tells_what_holds_a_package_and_writes_nothing(site):

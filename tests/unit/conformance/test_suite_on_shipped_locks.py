@@ -8,15 +8,14 @@ import pytest
 from accelenv.base.home import Home
 from accelenv.commands import test as testing
 from accelenv.conformance import runner, subject
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
 from accelenv.project.workspace import Workspace
+from support.locks import SHIPPED
 
-TARGETS = targets.all_targets()
+TARGETS = SHIPPED.targets
 
 
 def lock_of(name, platform="linux-64"):
-    return Lock.load(next(each for each in variants(TARGETS[name]) if each.platform.name == platform))
+    return SHIPPED.lock(name, platform)
 
 
 def static_checks(lock, folder, selection, modules):
@@ -79,5 +78,5 @@ def test_xla_alone_needs_ptxas_and_no_torchvision(tmp_path, framework):
 @pytest.mark.skipif(sys.platform != "linux", reason="a Mac has the packages of mps")
 def test_simulation_borrows_the_packages_of_the_cpu_target_that_there_is(tmp_path):
     workspace = Workspace({"ACCELENV_HOME": str(tmp_path)})
-    workspace.targets = {name: TARGETS[name] for name in ("mps", "cpu-torch")}
+    workspace.locks.targets = {name: TARGETS[name] for name in ("mps", "cpu-torch")}
     assert testing._packages_to_simulate(workspace, TARGETS["mps"]).name == "cpu-torch"

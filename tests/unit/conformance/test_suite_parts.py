@@ -11,9 +11,8 @@ from accelenv.base import resources
 from accelenv.base.errors import CheckFailed
 from accelenv.conformance import report
 from accelenv.conformance.result import Check, Result
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
 from accelenv_guest.worker import ProbeFailed, Worker
+from support.locks import shipped_lock
 
 HELPERS = runpy.run_path(str(resources.CONFORMANCE_SUITE / "assertions.py"))
 SEES = "test_placement.py::test_framework_sees_the_device[torch]"
@@ -59,7 +58,7 @@ def test_worker_survives_its_framework(tmp_path, body, message):
 
 
 def result_of(name, *checks):
-    return Result(Lock.load(variants(targets.find(name))[0]), list(checks), complete=True, seconds=1)
+    return Result(shipped_lock(name), list(checks), complete=True, seconds=1)
 
 
 @pytest.mark.parametrize(

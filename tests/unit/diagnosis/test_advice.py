@@ -151,12 +151,6 @@ def test_a_project_gets_an_edit_where_its_own_line_would_refuse_the_pin(tmp_path
     assert (f"In requirements.txt, line 2, change `{line}` to `numpy<2`" in given.text) == is_against
 
 
-def test_a_project_of_format_1_is_not_given_a_command_that_it_refuses(tmp_path):
-    given = advice("numpy2-abi", NUMPY_1, Project(tmp_path, {"format": 1}))
-    assert given.command is None
-    assert "format = 2" in given.text
-
-
 def test_every_rule_is_for_a_cause_of_the_catalogue():
     assert set(rules.RULES) <= set(catalogue())
 

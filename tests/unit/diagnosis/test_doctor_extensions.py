@@ -9,10 +9,10 @@ from accelenv.diagnosis.doctor import collect_environment, saving
 from accelenv.diagnosis.doctor.diagnosis import diagnose
 from accelenv.diagnosis.doctor.facts import Facts
 from accelenv.environments.inspection import linking
-from accelenv.model import targets
 from support.binaries import library, write
 from support.command import snapshot
 from support.facts import card, machine
+from support.locks import SHIPPED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds ELF libraries")
 PRESENT, ABSENT = "_ZN3c106detail4failEv", "_ZN2at4_ops4goneEv"
@@ -54,7 +54,7 @@ class Site:
         facts = machine(gpus)._replace(environment=collect_environment.environment(sys.executable, {}))
         assert snapshot(self.folder) == before
         reloaded = saving.typed(Facts, saving.plain(facts))
-        return {each.id: each for each in diagnose(reloaded, targets.all_targets().values()).findings}
+        return {each.id: each for each in diagnose(reloaded, SHIPPED.targets.values()).findings}
 
 
 @pytest.fixture(scope="module")

@@ -7,16 +7,16 @@ import pytest
 from accelenv.diagnosis.doctor import collect_julia
 from accelenv.diagnosis.doctor.diagnosis import diagnose
 from accelenv.diagnosis.doctor.facts import JuliaProject
-from accelenv.model import targets
 from support.command import Accelenv, bare_variables
 from support.facts import card, machine
+from support.locks import SHIPPED
 
 FORMAT_1 = '[[CUDA]]\ndeps = ["Adapt"]\nversion = "3.5.0"\n\n[[Flux]]\nversion = "0.12.8"\n\n[[Dates]]\nuuid = "a"\n'
 FORMAT_2 = 'julia_version = "1.7.0"\nmanifest_format = "2.0"\n\n' + FORMAT_1.replace("[[", "[[deps.")
 
 
 def diagnosis(gpus, project):
-    return diagnose(machine(gpus)._replace(julia=project), targets.all_targets().values())
+    return diagnose(machine(gpus)._replace(julia=project), SHIPPED.targets.values())
 
 
 @pytest.mark.parametrize("text", [FORMAT_1, FORMAT_2, "\ufeff" + FORMAT_2.replace("\n", "\r\n")])

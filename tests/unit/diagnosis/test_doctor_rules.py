@@ -14,10 +14,10 @@ from accelenv.hardware.fit import require_device
 from accelenv.hardware.gpus import AMD, INTEL, NVIDIA, Gpus, NvidiaDriver, PciGpu, SchedulerJob
 from accelenv.hardware.system import System
 from accelenv.jobs.step.device_check import require_usable
-from accelenv.model import targets
 from support.facts import CU13, CU126, CU128, MAC, TENSORFLOW, XPU, card, intel, machine
+from support.locks import SHIPPED
 
-diagnose = partial(diagnose_for, known_targets=targets.all_targets().values())
+diagnose = partial(diagnose_for, known_targets=SHIPPED.targets.values())
 RTX = card("RTX 3050")
 MPS = Build("2.10.0", "mps")
 CUDNN = "/env/site-packages/nvidia/cudnn/lib/libcudnn.so.9"
@@ -278,7 +278,7 @@ def test_fixes_fit_the_machine():
 
 @pytest.mark.parametrize("name", ["job that asked for no GPU", "updated and not rebooted", "nouveau", "driver 450"])
 def test_refused_test_and_stopped_job_print_the_same_finding(name):
-    facts, cuda = MACHINES[name][0]._replace(environment=machine().environment), targets.find("cuda")
+    facts, cuda = MACHINES[name][0]._replace(environment=machine().environment), SHIPPED.targets["cuda"]
     finding = diagnose(facts).findings[0]
     environ = {"SLURM_JOB_ID": "1"} | ({} if facts.gpus.job else {"SLURM_JOB_GPUS": "0"})
     for refuse in (lambda: require_device(cuda, facts.gpus), lambda: require_usable(cuda, facts.gpus, 1, environ)):

@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 from accelenv.environments.store import Environment
-from accelenv.model.lock import Lock, variants
-from accelenv.project.workspace import Workspace
+from accelenv.project.target_folder import TargetFolder
 from support.packages import SITE, add_wheel, pip_install
-from support.projects import Project
+from support.projects import PLATFORM, Project
 
 
 def install(project, *arguments):
@@ -37,11 +36,14 @@ def test_equal_locks_give_each_project_its_own_environment(site, start):
 def test_first_project_keeps_an_environment_that_is_named_by_the_lock_alone(site):
     add_wheel(site.index, "late", "1.0")
     first, second = Project(site, site.root / "first"), Project(site, site.root / "second")
+    site.edit("environment.yml", "- trainer", "- trainer\n      - late")
+    site.accelenv("lock")
     first.init_as_released()
-    first.accelenv("add", "late")
+    lock = TargetFolder(site.envs).lock("tiny", PLATFORM)
+    site.edit("environment.yml", "- late", "")
+    site.accelenv("lock")
     shutil.copytree(first.folder, second.folder, dirs_exist_ok=True)
     prefix = install(first)
-    lock = Lock.load(variants(Workspace({}, first.folder).target("tiny"))[0])
     assert prefix.name == f"tiny-{lock.digest[:12]}"
     shutil.rmtree(site.home / "owners")  # which the release didn't write
     site.mirror.requests.clear()

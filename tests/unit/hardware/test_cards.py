@@ -4,9 +4,9 @@ import pytest
 
 from accelenv.base.errors import BadInput
 from accelenv.hardware import cards
-from accelenv.model import targets
 from accelenv.simulation.card import advice_on_a_build, assumed_build
 from accelenv.simulation.sizes import memory_in_bytes
+from support.locks import SHIPPED
 
 GIB = 1 << 30
 
@@ -72,12 +72,12 @@ def test_unknown_names(typed, advice):
 
 
 def test_a_project_is_judged_by_the_target_that_serves_the_card():
-    mx150, own = cards.find("MX150")[0], [targets.find(name) for name in ("cpu", "cuda", "cuda-pascal")]
-    assert "cuda-pascal target" in assumed_build(mx150, "2.10.0", own).description
-    assert "6.0" not in assumed_build(mx150, "2.10.0", own[:2]).architectures
-    assert "PyPI" in assumed_build(mx150, "2.10.0", own[:1]).description
+    mx150, own = cards.find("MX150")[0], [SHIPPED.targets[name] for name in ("cpu", "cuda", "cuda-pascal")]
+    assert "cuda-pascal target" in assumed_build(mx150, "2.10.0", own, SHIPPED).description
+    assert "6.0" not in assumed_build(mx150, "2.10.0", own[:2], SHIPPED).architectures
+    assert "PyPI" in assumed_build(mx150, "2.10.0", own[:1], SHIPPED).description
 
 
 def test_advice_without_a_fitting_target_names_the_nearest_release():
-    assert "torch 2.7 " in advice_on_a_build(cards.find("MX150")[0], "2.10.0", [], None)
-    assert "torch 2.8 " in advice_on_a_build(cards.find("5090")[0], "2.4.1", [], None)
+    assert "torch 2.7 " in advice_on_a_build(cards.find("MX150")[0], "2.10.0", [], SHIPPED, None)
+    assert "torch 2.8 " in advice_on_a_build(cards.find("5090")[0], "2.4.1", [], SHIPPED, None)

@@ -11,13 +11,12 @@ from accelenv.environments import preflight
 from accelenv.hardware import device, fit, gpus
 from accelenv.hardware.device import Device
 from accelenv.hardware.gpus import INTEL, NVIDIA, Gpus, NvidiaDriver, PciGpu
-from accelenv.hardware.system import System, this_system, variant_for
-from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
+from accelenv.hardware.system import System, require_platform, this_system
 from accelenv.runtimes import isolation
+from support.locks import SHIPPED, shipped_lock
 from support.machines import intel, nvidia
 
-TARGETS = targets.all_targets()
+TARGETS = SHIPPED.targets
 LINUX = System("linux-64", "2.36")
 
 
@@ -60,7 +59,7 @@ def test_arm_hosts():
     assert fit.best_target(TARGETS.values(), arm, nvidia("9.0", "580.95"))[0].name == "cuda13"
     assert fit.best_target(TARGETS.values(), System("osx-arm64", "15.1"), Gpus())[0].name == "mps"
     with pytest.raises(MachineCannot, match=r"^Not run: ipex needs linux-64"):
-        variant_for(TARGETS["ipex"], arm)
+        require_platform(TARGETS["ipex"], arm.platform)
 
 
 def test_cuda13_needs_a_newer_driver_and_gpu():
@@ -72,9 +71,9 @@ def test_cuda13_needs_a_newer_driver_and_gpu():
     ("name", "enough", "too_old"), [("cpu", "2.28", "2.17"), ("cpu", "2.100", ""), ("mps", "14", "13.6.1")]
 )
 def test_floors(name, enough, too_old):
-    lock = Lock.load(variants(TARGETS[name])[0])
+    lock = shipped_lock(name)
     preflight.require_floor(lock, System("", enough))
-    with pytest.raises(MachineCannot, match=lock.variant.platform.floor):
+    with pytest.raises(MachineCannot, match=lock.platform.floor):
         preflight.require_floor(lock, System("", too_old))
 
 

@@ -17,7 +17,6 @@ from accelenv.hardware.cuda_visibility import visible_cuda_devices
 from accelenv.hardware.device import Device
 from accelenv.hardware.gpus import Gpus, SchedulerJob
 from accelenv.jobs.step import device_check
-from accelenv.model import targets
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation, sif
 from accelenv.runtimes.apptainer import ApptainerRuntime
@@ -26,9 +25,10 @@ from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.oci import device_flags
 from accelenv.runtimes.plan import Request
 from support.facts import CU128, XPU, card, machine
+from support.locks import SHIPPED
 from support.machines import nvidia
 
-CUDA, INTEL = targets.find("cuda"), targets.find("xpu")
+CUDA, INTEL = SHIPPED.targets["cuda"], SHIPPED.targets["xpu"]
 DOCKER, PODMAN = Engine("docker", {}), Engine("podman", {"host": {"security": {"rootless": True}}})
 TOOLKIT = ContainerHost(has_nvidia_hook=True, has_nvidia_cdi=True)
 
@@ -38,7 +38,7 @@ def flags(machine, choice=None, engine=DOCKER):
 
 
 def findings(facts):
-    return [f"{each.severity} {each.id}" for each in diagnose(facts, targets.all_targets().values()).findings]
+    return [f"{each.severity} {each.id}" for each in diagnose(facts, SHIPPED.targets.values()).findings]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_wsl_container_gets_every_gpu_and_cuda_chooses():
 @pytest.mark.parametrize(("target", "own"), [(CUDA, ["--nv"]), (INTEL, [])])
 def test_apptainer_is_shown_windows_drivers(wsl, tmp_path, monkeypatch, target, own):
     monkeypatch.setattr(gpus, "wsl_libraries", lambda: wsl)
-    wanted = sif.WantedSif(Recipe.of(target, "linux-64"), tmp_path / "a.sif", None, None)
+    wanted = sif.WantedSif(Recipe.of(Workspace({}), target, "linux-64"), tmp_path / "a.sif", None, None)
     for with_device, expected in ((True, [*own, "--bind=/usr/lib/wsl"]), (False, [])):
         assert (
             ApptainerRuntime(Workspace({}), wanted, [], [], with_device=with_device).wrap([]).command[2:-1] == expected
@@ -151,7 +151,7 @@ def test_intel_under_wsl(wsl, tmp_path):
     assert passed == ["--device=/dev/dxg", "--volume=/usr/lib/wsl:/usr/lib/wsl:ro"]
     facts = machine(collected(), variables={"ZE_AFFINITY_MASK": "0"}, torch=XPU)
     assert findings(facts) == []
-    assert [each.device for each in diagnose(facts, targets.all_targets().values()).verdicts] == ["xpu"]
+    assert [each.device for each in diagnose(facts, SHIPPED.targets.values()).verdicts] == ["xpu"]
     (wsl / "libdxcore.so").unlink()
     assert findings(machine(collected(), torch=XPU)) == ["error wsl-gpu-unavailable"]
     (tmp_path / ".dockerenv").touch()

@@ -9,8 +9,8 @@ from accelenv.base import units
 from accelenv.base.errors import BadInput
 from accelenv.hardware.gpus import AMD, NVIDIA, Gpus, NvidiaDriver, PciGpu
 from accelenv.jobs.step.device_check import obstacle
-from accelenv.model import targets
 from support.jobs import rendered
+from support.locks import SHIPPED
 from support.machines import intel, nvidia
 
 REQUEST = {"target": "cuda", "gpus": 2, "nodes": 3, "cpus": 8, "memory": "16G", "time": "1d2h", "queue": "gpu"}
@@ -190,5 +190,5 @@ GRANTED = {"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}
     ],
 )
 def test_device_check_on_constructed_nodes(target, gpus, environ, words):
-    found = obstacle(targets.find(target), gpus, 2, environ)
+    found = obstacle(SHIPPED.targets[target], gpus, 2, environ)
     assert (words in f"{found.problem} {found.remedy}") if words else found is None

@@ -14,7 +14,7 @@ from accelenv.knowledge.cuda import Cuda, oldest_driver
     [("8.0", 8, "384.81"), ("10.1", 10, "418.39"), ("11.8", 11, "450.80"), ("14", 14, "580"), ("", 12, "525")],
 )
 def test_driver_of_a_release(release, major, driver):
-    assert Cuda.of(release) == (major, driver, [])
+    assert Cuda.of(release) == (major, driver, [], "")
 
 
 def test_old_torch_needs_the_driver_of_its_minor_release():

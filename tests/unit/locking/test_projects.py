@@ -8,11 +8,10 @@ import pytest
 
 from accelenv.base.errors import MachineCannot
 from accelenv.knowledge import torch_builds
-from accelenv.locking.conda_side import closure
-from accelenv.model import targets
-from accelenv.project.conda_lock import CondaPackage
+from accelenv.model.packages import CondaPackage, needed_by
 from accelenv.runtimes import plan
 from support.command import snapshot
+from support.locks import lock_file
 from support.machines import nvidia
 from support.packages import PYTHON, SITE, add_conda, add_source, add_wheel
 from support.projects import PLATFORM, Project
@@ -103,7 +102,7 @@ def test_torch_project_gets_its_version_in_each_targets_build_and_nothing_else(p
     assert "+cu118 names a build" in said
     assert "can't drive Blackwell" in said
 
-    cuda = targets.find("cuda", project.folder / "accelenv-locks")
+    cuda = lock_file(project.folder).targets["cuda"]
     assert cuda.backends == ["torch"]
     plan.validate(plan.Request(cuda, gpus=nvidia("6.1")), {})
     with pytest.raises(MachineCannot, match=r"torch 2\.8 is the nearest"):
@@ -135,7 +134,7 @@ def test_cuda_on_arm_is_unserved_rather_than_given_a_cpu_build(project):
     project.write("requirements.txt", "torch==2.4.1")
     assert "On Arm, torch 2.4.1 is a CPU build" in project.init("cuda").stderr
     project.accelenv("lock", "--torch=2.16")
-    assert targets.find("cuda", project.folder / "accelenv-locks").platforms == ["linux-64", "linux-aarch64"]
+    assert lock_file(project.folder).targets["cuda"].platforms == ["linux-64", "linux-aarch64"]
 
 
 def test_tested_versions_hold_unless_the_project_needs_newer_ones(project):
@@ -144,7 +143,7 @@ def test_tested_versions_hold_unless_the_project_needs_newer_ones(project):
     assert project.versions("cuda")["torch"] == "2.10.0"
     project.accelenv("lock", "--latest")
     assert project.versions("cuda")["torch"] == "2.16.0"
-    assert targets.find("cuda", project.folder / "accelenv-locks").cuda.major == 13
+    assert lock_file(project.folder).targets["cuda"].cuda.major == 13
 
 
 def test_tensorflow_and_jax_get_the_cuda_libraries_only_on_cuda(project):
@@ -273,7 +272,7 @@ def test_wheel_for_a_newer_glibc_raises_the_floor(project):
     add_wheel(project.site.index, "meshes", "0.19", tag="py3-none-manylinux_2_31_x86_64")
     project.write("requirements.txt", "meshes==0.19")
     assert "needs glibc 2.35" in project.init("cuda").stderr
-    assert targets.find("cuda", project.folder / "accelenv-locks").platform(PLATFORM).floor == "2.35"
+    assert lock_file(project.folder).lock("cuda", PLATFORM).platform.floor == "2.35"
     project.accelenv("lock", "--check")
 
 
@@ -336,13 +335,13 @@ def test_conda_file(project):
     assert "PIN NOT MET: the channels have no ffmpeg=1.1" in said
 
 
-def test_released_project_keeps_its_frameworks_until_it_moves(project):
+def test_released_project_keeps_its_frameworks_and_can_change_one(project):
     project.init_as_released("cuda")
-    assert "format = 2" in project.refuses("add", "torch==2.2.2", status=2)
-    path = project.folder / "pyproject.toml"
-    path.write_text(path.read_text().replace("format = 1", "format = 2"))
-    project.accelenv("add", "torch==2.2.2")
-    assert project.versions("cuda")["torch"] == "2.2.2"
+    before = project.versions("cuda")
+    project.accelenv("add", "torchaudio")
+    assert project.versions("cuda") == before | {"torchaudio": "2.10.0"}
+    project.accelenv("add", "torch==2.4.1")
+    assert project.versions("cuda") == before | {"torch": "2.4.1", "torchaudio": "2.4.1"}
 
 
 @pytest.mark.parametrize("flag", ["--as-of=yesterday", "--python=three", "--frameworks=pytorch", "--from=absent.txt"])
@@ -356,5 +355,5 @@ def test_conda_names_that_differ_only_in_a_dash_are_two_packages():
         return CondaPackage(name, "1", "0", 0, "conda-forge", "noarch", "", "", 0, 0, 0, {}, depends=depends)
 
     both = [package("typing_extensions"), package("typing-extensions", "typing_extensions ==1")]
-    assert closure(both, ["typing_extensions >=1"], set()) == both[:1]
-    assert closure(both, ["typing-extensions"], set()) == both[::-1]
+    assert needed_by(["typing_extensions >=1"], both) == both[:1]
+    assert needed_by(["typing-extensions"], both) == both

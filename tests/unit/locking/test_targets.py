@@ -6,18 +6,21 @@ import sys
 import pytest
 import yaml
 
-from accelenv.project import conda_lock, wheel_lock
+from accelenv.project.target_folder import TargetFolder
 from support.command import snapshot
 from support.packages import add_conda, add_wheel, sha256
 
 
+def lock_in(folder):
+    return TargetFolder(folder.parents[1]).lock(folder.parent.name, folder.name)
+
+
 def wheels(folder):
-    return {wheel.name: wheel for wheel in wheel_lock.load(folder / "requirements.lock").wheels}
+    return {wheel.name: wheel for wheel in lock_in(folder).wheels}
 
 
 def versions(site):
-    conda = conda_lock.load(site.folder / "conda.lock")
-    return conda.provided | {name: wheel.version for name, wheel in wheels(site.folder).items()}
+    return lock_in(site.folder).distributions
 
 
 def publish_newer(site):
@@ -30,14 +33,14 @@ def test_lock_has_each_files_hash_and_no_address(site):
     assert wheels(site.folder)["helper"].sha256 == sha256(
         (site.index / "helper/helper-1.0-py3-none-any.whl").read_bytes()
     )
-    for package in conda_lock.load(site.folder / "conda.lock").packages:
+    for package in lock_in(site.folder).conda:
         assert package.sha256 == sha256((site.channel / package.subdir / package.file).read_bytes())
     assert not any(b"://" in content or b"127.0" in content for content in snapshot(site.envs).values())
 
 
 def test_what_conda_provides_is_not_a_wheel_too(site):
     assert set(wheels(site.folder)) == {"trainer", "helper"}
-    assert conda_lock.load(site.folder / "conda.lock").provided == {"engine": "1.0"}
+    assert lock_in(site.folder).provided == {"engine": "1.0"}
 
 
 def test_wheels_requirement_is_checked_against_condas_version(site):
@@ -106,7 +109,7 @@ def test_check_finds_a_stale_lock_offline(site, name, old, new, reason):
 def test_relocking_mends_edited_hashes(site):
     before = snapshot(site.envs)
     site.edit("requirements.lock", wheels(site.folder)["helper"].sha256, "0" * 64)
-    site.edit("conda.lock", conda_lock.load(site.folder / "conda.lock").packages[0].sha256, "1" * 64)
+    site.edit("conda.lock", lock_in(site.folder).conda[0].sha256, "1" * 64)
     site.accelenv("lock")
     assert versions(site) == {"engine": "1.0", "trainer": "1.0", "helper": "1.0"}
     assert snapshot(site.envs)[f"tiny/{site.folder.name}/conda.lock"] == before[f"tiny/{site.folder.name}/conda.lock"]

@@ -6,9 +6,10 @@ from uv import find_uv_bin
 from accelenv.base import lease
 from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
-from accelenv.model.lock import Lock, variants
+from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
+from accelenv.project import lock_format
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.build import BuildOptions, mirror_settings
 from accelenv.runtimes.images.recipe import Recipe
@@ -18,7 +19,7 @@ from support.projects import PLATFORM, Project
 
 OWN_TARGET = """
 [tool.accelenv]
-format = {format}
+format = 2
 targets = ["mine"]
 [tool.accelenv.target.mine]
 from = "tiny"
@@ -89,22 +90,17 @@ def test_login_is_found_for_uv_and_for_our_own_downloads(project, site, private,
     assert place == "netrc" or logins.of(site.mirror.url) is None  # .netrc knows no ports
 
 
-def test_own_targets_login_stays_out_of_locks_and_an_earlier_lock_is_cleared(project, private):
-    project.write("pyproject.toml", OWN_TARGET.format(format=2, url=with_login(private)))
+def test_own_targets_login_stays_out_of_the_lock(project, private):
+    project.write("pyproject.toml", OWN_TARGET.format(url=with_login(private)))
     assert project.python("import inhouse; print(inhouse.__version__)", "mine") == "1.0"
-    assert leaks(project.folder / "accelenv-locks") == []
+    assert leaks(project.folder) == [project.folder / "pyproject.toml"]
     exported = project.accelenv("export", "mine", "--format=requirements")
     assert f"--extra-index-url {private.url}/simple\n" in exported.stdout
     assert "PIP_EXTRA_INDEX_URL" in exported.stderr
-    spec = project.folder / "accelenv-locks/mine" / PLATFORM / "environment.yml"
-    spec.write_text(spec.read_text().replace(f"{private.url}/simple", with_login(private)))
-    assert "inhouse" in project.versions("mine")
-    project.accelenv("lock")
-    assert leaks(project.folder / "accelenv-locks") == []
 
 
 def test_refused_login_says_where_to_put_it(project, site, private):
-    project.write("pyproject.toml", OWN_TARGET.format(format=1, url=f"{private.url}/simple"))
+    project.write("pyproject.toml", OWN_TARGET.format(url=f"{private.url}/simple"))
     assert "~/.netrc" in project.accelenv("lock", status=3).stderr
     site.accelenv.variables |= BY_NAME
     project.accelenv("lock")
@@ -222,16 +218,15 @@ def test_login_does_not_follow_a_redirect(project, site, private, tmp_path):
 def test_image_gets_the_login_as_a_secret_and_not_in_its_context(project, site, private, tmp_path):
     (site.envs / "tiny").rename(site.envs / "cpu")  # a name that has an image
     (site.envs / "targets.toml").write_text((site.envs / "targets.toml").read_text().replace("tiny", "cpu"))
-    project.write("pyproject.toml", OWN_TARGET.format(format=1, url=f"{private.url}/simple").replace("tiny", "cpu"))
+    project.write("pyproject.toml", OWN_TARGET.format(url=f"{private.url}/simple").replace("tiny", "cpu"))
     variables = site.accelenv.variables
     variables |= keep_login("uv auth", private.url, variables, tmp_path)
     project.accelenv("lock")
     workspace = Workspace({name: str(value) for name, value in variables.items()}, project.folder)
-    lock = Lock.load(variants(workspace.target("mine"))[0])
-    recipe = Recipe(lock)
+    recipe = Recipe.of(workspace, workspace.target("mine"), PLATFORM)
     assert mirror_settings(recipe, BuildOptions(), workspace.environ)[0]["vendor"] == with_login(private)
     assert not any(b"SEKRET" in content for content in recipe.files.values())
-    spec = lock.variant.spec_path
-    spec.write_text(spec.read_text().replace(f"{private.url}/simple", with_login(private)))
-    with pytest.raises(BadInput, match="would go into the image"):
-        mirror_settings(Recipe(lock), BuildOptions(), workspace.environ)
+    with_token = Wheel("a", "1", "0" * 64, url=f"{with_login(private)}/a-1-py3-none-any.whl")  # from an old lock
+    (project.folder / "accelenv.lock").write_text(lock_format.excerpt([recipe.lock._replace(wheels=[with_token])]))
+    with pytest.raises(BadInput, match="would hold a login"):
+        _ = Recipe.of(Workspace(workspace.environ, project.folder), recipe.target, PLATFORM).files

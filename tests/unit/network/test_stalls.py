@@ -7,15 +7,17 @@ import socket
 import subprocess
 
 import pytest
-import requests
 
 from accelenv.base import lease
 from accelenv.base.errors import SourceUnavailable
 from accelenv.base.home import Home
-from accelenv.network import stalls, transfers
+from accelenv.network import stalls
+from accelenv.network.connection import Network
 from accelenv.network.downloads import Downloads
+from accelenv.network.session import Session, whole
 from accelenv.network.sources import Sources
 from accelenv.runtimes.publishing.registry import Registry
+from accelenv.tools import cloning
 from support.packages import add_conda, add_source, add_wheel
 from support.projects import Project
 
@@ -51,7 +53,7 @@ def test_lasting_stall_ends_with_its_cause(site, command, part, fault, named):
 
 def test_faults_that_pass_are_retried(site):
     site.mirror.faults = {"pyengine": ["503", "silence"], "trainer-1.0": ["silence", "half"]}
-    variables = QUICK | {"UV_HTTP_RETRIES": "3"}  # its default, which the other tests do without
+    variables = QUICK | {"UV_HTTP_RETRIES": "3"}  # which the other tests do without
     assert site.python("import engine, trainer; print(engine.origin)", variables=variables) == "conda"
     assert not any(site.mirror.faults.values())
 
@@ -80,15 +82,13 @@ def test_build_tool_that_is_not_served_is_the_machines_fault(site, tmp_path):
 
 def test_own_requests_retry_and_leave_a_slow_one_alone(site):
     (site.mirror.folder / "file").write_bytes(content := bytes(16_000))
-    site.mirror.faults["file"] = ["drop", "trickling headers", "slow"]
-    assert (
-        transfers.request(requests.Session(), "GET", f"{site.mirror.url}/file", 1, transfers.whole).content == content
-    )
+    site.mirror.faults["file"] = ["drop", "half", "slow"]
+    assert Session(Network(stall_seconds=1)).request("GET", f"{site.mirror.url}/file", whole).content == content
 
 
-def test_archive_that_trickles_is_named_without_its_signature(site, held):
+def test_archive_that_stalls_is_named_without_its_signature(site, held):
     (site.mirror.folder / "a.tar.gz").write_bytes(bytes(500))
-    site.mirror.faults["a.tar.gz"] = ["503", "drop", "trickle"]
+    site.mirror.faults["a.tar.gz"] = ["503", "drop", "silence"]
     with pytest.raises(SourceUnavailable, match=r"/a\.tar\.gz in 3 tries: it stalled"):
         Downloads(held, Sources.from_settings(QUICK | {"PIP_CONFIG_FILE": os.devnull})).file(
             f"{site.mirror.url}/a.tar.gz?sig=1"
@@ -101,15 +101,15 @@ def test_git_is_tried_again(site, held, tmp_path):
         subprocess.run([*git, *words.split()], check=True)
     site.mirror.faults["info/refs"] = ["silence", "503"]
     sources = Sources.from_settings(site.accelenv.variables | QUICK)
-    assert len(Downloads(held, sources).checkout(f"{site.mirror.url}/tool/.git", "")[1]) == 40
+    assert len(cloning.checkout(held, sources, f"{site.mirror.url}/tool/.git", "")[1]) == 40
     assert site.mirror.faults["info/refs"] == []
 
 
 @pytest.mark.skipif(not shutil.which("ssh"), reason="not run: needs ssh")
 def test_git_gives_up_on_a_silent_ssh_server(site, held):
-    downloads = Downloads(held, Sources.from_settings(site.accelenv.variables | QUICK))
+    sources = Sources.from_settings(site.accelenv.variables | QUICK)
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(SourceUnavailable, match="in 3 tries"):
-        downloads.checkout(f"ssh://127.0.0.1:{server.getsockname()[1]}/tool", "")
+        cloning.checkout(held, sources, f"ssh://127.0.0.1:{server.getsockname()[1]}/tool", "")
 
 
 def test_registry_call_is_tried_again(site):

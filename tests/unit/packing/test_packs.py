@@ -111,7 +111,7 @@ def test_own_files_are_replaced_only_on_request(pack, offline, tmp_path):
     assert offline("run", "--", "python", "code/train.py").stdout == "4.9 2.0\n"
 
     workspace = Workspace(offline.variables, Path.cwd())
-    of_jobs = lock_for_this_machine(workspace.target("tiny")).without_dev()
+    of_jobs = lock_for_this_machine(workspace, workspace.target("tiny")).without_dev()
     site = installer.install(of_jobs, workspace).prefix / SITE
     assert (site / "parser.py").exists()
     assert not (site / "linter").exists()

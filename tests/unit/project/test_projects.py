@@ -10,12 +10,11 @@ import pytest
 from accelenv.base import resources
 from accelenv.base.textfiles import parse_toml
 from accelenv.hardware import fit
-from accelenv.model import definition as spec
-from accelenv.model import targets
-from accelenv.model.lock import variants
-from accelenv.project import bases, projects
+from accelenv.project import projects
 from accelenv.project import settings as project_settings
+from accelenv.project.adoption import own_definition
 from support.command import snapshot
+from support.locks import SHIPPED
 from support.machines import nvidia
 from support.packages import SITE, add_conda, add_wheel
 from support.projects import Project, add_target
@@ -36,14 +35,14 @@ def project(empty):
 
 def test_add_and_remove_keep_the_targets_pins(project, site):
     add_wheel(site.index, "helper", "2.0")
-    before = snapshot(project.folder / "accelenv-locks/tiny")
+    before = (project.folder / "accelenv.lock").read_text()
     assert "+ plots 1.0" in project.accelenv("add", "plots").stdout
     assert project.pins() == ["helper==1.0", "plots==1.0", "trainer==1.0"]
     (inner := project.folder / "a/b").mkdir(parents=True)
     assert project.python("import plots; print(plots.__version__)", cwd=inner) == "1.0"
     assert "plots==1.0" in project.accelenv("export", "tiny", "--format=requirements", cwd=inner).stdout
     project.accelenv("remove", "Plots")
-    assert snapshot(project.folder / "accelenv-locks/tiny") == before
+    assert (project.folder / "accelenv.lock").read_text() == before
     assert "wasn't added" in project.refuses("remove", "trainer", status=2)
 
 
@@ -58,33 +57,19 @@ def test_one_target_alone_and_conda(empty, site):
     assert "init --target third" in empty.refuses("add", "plots", "--target=third", status=2)
 
 
-def test_a_small_pin_of_the_target_gives_way_with_a_warning(empty, site):
-    (project := empty).init_as_released()
-    add_wheel(site.index, "helper", "2.0")
-    add_wheel(site.index, "modern", "1.0", requires=["helper>=2"])
-    assert "move the target's pins: helper: 1.0 -> 2.0" in project.accelenv("add", "modern").stderr
-    project.accelenv("remove", "modern")
-    assert project.pins() == ["helper==1.0", "trainer==1.0"]
-
-
-def test_frameworks_are_never_replaced_or_overwritten(empty, site):
+def test_frameworks_are_never_overwritten(empty, site):
     for version in ("2.0", "3.0"):
         add_wheel(site.index, "torch", version)
         for name in ("tensorflow", "tensorflow-cpu"):
             add_wheel(site.index, name, version, files={"tensorflow/__init__.py": f"origin = {name!r}"})
     add_wheel(site.index, "tf-keras", "2.0", requires=["tensorflow>=2,<3"])
-    add_wheel(site.index, "demanding", "1.0", requires=["torch>=3"])
     add_wheel(site.index, "impostor", "1.0", files={"torch/__init__.py": "mine = True"})
-    add_conda(site.channel, "pytorch", "2.0", {f"{SITE}/torch-2.0.dist-info/METADATA": "Name: torch\nVersion: 2.0\n"})
     add_target(site, "full", ["torch<3", "tensorflow-cpu==2.0"])
-    empty.init_as_released("tiny", "full")
+    empty.init("tiny", "full")
     empty.accelenv("add", "tf-keras", "--target=full")
     assert empty.python("import tf_keras, tensorflow; print(tensorflow.origin)", "full") == "tensorflow-cpu"
 
     before = snapshot(empty.folder)
-    conflict = empty.refuses("add", "plots", "demanding", status=2)  # tiny, which comes first, could take it
-    assert all(word in conflict for word in ("demanding", "torch", "full", "--target", "format = 2"))
-    assert "would replace the target's" in empty.refuses("add", "--conda", "pytorch", "--target=full", status=2)
     assert "impostor would overwrite the files of torch" in empty.refuses("add", "impostor", status=2)
     assert snapshot(empty.folder) == before
 
@@ -180,11 +165,10 @@ index = {{ name = "vendor", url = "{site.mirror.url}/vendor", packages = ["train
 def test_recipe_for_pascal_is_a_valid_target(tmp_path):
     page = (resources.DATA / "docs/how-to/projects.md").read_text()
     project = projects.Project(tmp_path, parse_toml(page.split("```toml")[-1].split("```")[0])["tool"]["accelenv"])
-    (base := tmp_path / "base").mkdir()
-    bases.prepare(base, resources.TARGETS, project_settings.choices(project), ())
-    pascal = targets.find("pascal", base)
-    assert fit.device_obstacle(pascal, nvidia("6.1")) is None
-    wanted = {str(each) for each in spec.load(variants(pascal)[0]).pip}
+    (settings,) = project_settings.targets(project)
+    pascal = own_definition(settings, SHIPPED.definition("cuda", "linux-64"))
+    assert fit.device_obstacle(pascal.target, nvidia("6.1")) is None
+    wanted = set(pascal.pip)
     assert {"torch==2.10.0+cu126", "keras==3.16.0"} <= wanted
     assert not any(each.startswith(("jax", "tensorflow")) for each in wanted)
 

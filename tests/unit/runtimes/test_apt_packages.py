@@ -3,8 +3,8 @@
 import pytest
 
 from accelenv.base.errors import BadInput
-from accelenv.model import targets
-from accelenv.project import projects
+from accelenv.project import digests
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import build
 from accelenv.runtimes.images.recipe import Recipe
 from support.command import snapshot
@@ -18,8 +18,12 @@ def project(request, site, tmp_path):
     return made
 
 
+def all_but_settings(project):
+    return snapshot(project.folder) | {"pyproject.toml": None}
+
+
 def test_they_need_no_relock_and_native_commands_say_that_they_are_left_out(project, site):
-    locks = snapshot(project.folder / "accelenv-locks")
+    locks = all_but_settings(project)
     site.mirror.requests.clear()
     project.accelenv("add", "--apt", "g++", "g++-12", "libglib2.0-0", "libglib2-0-0", "g++")
     project.accelenv("add", "--apt", "ffmpeg", "--target=tiny")
@@ -29,7 +33,7 @@ def test_they_need_no_relock_and_native_commands_say_that_they_are_left_out(proj
     project.accelenv("lock", "--check")
     assert site.mirror.requests == []
     project.accelenv("lock")
-    assert snapshot(project.folder / "accelenv-locks") == locks
+    assert all_but_settings(project) == locks
     for command in (["install"], ["export", "tiny", "--format=requirements"]):
         assert project.accelenv(*command).stderr.count("sudo apt install ffmpeg g++-12 libglib2.0-0") == 1
     assert "apt install" not in project.accelenv("run", "--", "true").stderr
@@ -47,7 +51,7 @@ def test_bad_names_change_nothing(site, tmp_path):
 
 def test_other_settings_still_decide_the_locks(tmp_path):
     def digest(**own):
-        return projects.Project(tmp_path, {"targets": ["apt"], "target": {"apt": own}}).digest
+        return digests.of_inputs(tmp_path, {"targets": ["apt"], "target": {"apt": own}}, [])
 
     assert digest(conda=["a"], apt=["libgl1"]) == digest(conda=["a"]) != digest(conda=["b"])
 
@@ -59,7 +63,8 @@ def test_they_are_part_of_the_images_identity(shipped, tmp_path, settings_format
         (tmp_path / "pyproject.toml").write_text("\n".join([*head, *lines]))
         if not lines:
             shipped("lock", cwd=tmp_path)
-        made = Recipe.of(targets.find("cpu", tmp_path / "accelenv-locks"), "linux-64")
+        workspace = Workspace({}, tmp_path)
+        made = Recipe.of(workspace, workspace.target("cpu"), "linux-64")
         assert made.tag  # which reads the settings, before the next call changes them
         return made
 

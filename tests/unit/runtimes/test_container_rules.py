@@ -15,7 +15,6 @@ from accelenv.base.home import Home
 from accelenv.base.textfiles import read_toml
 from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.device import Device
-from accelenv.model import targets
 from accelenv.runtimes.images import verdicts
 from accelenv.runtimes.images.engine import Engine, Image
 from accelenv.runtimes.images.options import ContainerOptions, user_flags
@@ -23,6 +22,7 @@ from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.oci import device_flags
 from accelenv.runtimes.plan import Request
 from accelenv.runtimes.publishing.registry import Registry
+from support.locks import NO_PROJECT, SHIPPED
 from support.machines import intel, nvidia
 
 DOCKER = Engine("docker", {"CDISpecDirs": ["/etc/cdi"]})
@@ -42,7 +42,7 @@ HOOK, CDI = ContainerHost(has_nvidia_hook=True), ContainerHost(has_nvidia_cdi=Tr
     ],
 )
 def test_nvidia_flags(engine, host, choice, granted, expected):
-    request = Request(targets.find("cuda"), choice and Device.parse(choice), gpus=nvidia(count=4, visible=granted))
+    request = Request(SHIPPED.targets["cuda"], choice and Device.parse(choice), gpus=nvidia(count=4, visible=granted))
     assert device_flags(request, engine, host, {}) == expected
 
 
@@ -51,13 +51,13 @@ def test_nvidia_flags(engine, host, choice, granted, expected):
 )
 def test_missing_nvidia_toolkit(engine, host, fix):
     with pytest.raises(MachineCannot, match=f"(?s)Container Toolkit isn't set up.*{fix}"):
-        device_flags(Request(targets.find("cuda"), gpus=nvidia()), engine, host, {})
+        device_flags(Request(SHIPPED.targets["cuda"], gpus=nvidia()), engine, host, {})
 
 
 @pytest.mark.parametrize(("engine", "group"), [(DOCKER, "109"), (PODMAN, "keep-groups")])
 def test_intel_flags(engine, group):
     flags = device_flags(
-        Request(targets.find("xpu"), gpus=intel(0x56A0)), engine, ContainerHost(False, False, (109,), True), {}
+        Request(SHIPPED.targets["xpu"], gpus=intel(0x56A0)), engine, ContainerHost(False, False, (109,), True), {}
     )
     assert flags == ["--device=/dev/dri", "--volume=/dev/dri/by-path:/dev/dri/by-path:ro", f"--group-add={group}"]
 
@@ -123,7 +123,7 @@ def test_which_report_stands(tmp_path, runs, evidence):
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", "cuda13", "xpu", "ipex"])
 def test_context_has_all_that_the_dockerfile_copies(target, tmp_path):
-    recipe = Recipe.of(targets.find(target), "linux-64")
+    recipe = Recipe.of(NO_PROJECT, SHIPPED.targets[target], "linux-64")
     recipe.write_context(tmp_path)
     dockerfile = (tmp_path / recipe.dockerfile_name).read_text()
     copied = [
@@ -135,7 +135,10 @@ def test_context_has_all_that_the_dockerfile_copies(target, tmp_path):
 
 
 def test_both_architectures_share_a_tag():
-    assert len({Recipe.of(targets.find("cpu"), platform).tag for platform in ("linux-64", "linux-aarch64")}) == 1
+    assert (
+        len({Recipe.of(NO_PROJECT, SHIPPED.targets["cpu"], platform).tag for platform in ("linux-64", "linux-aarch64")})
+        == 1
+    )
 
 
 def test_kit_lock_satisfies_the_dependencies():
@@ -150,7 +153,7 @@ def test_installers_source_runs_alone_and_leaves_the_rest_out(tmp_path):
     subprocess.run([sys.executable, script, resources.DATA / "src", tmp_path / "src"], check=True)
     shutil.copytree(resources.DATA / "envs", tmp_path / "envs")
     code = "import accelenv.runtimes.images.populate as p; t = p.Workspace({}).target('cpu')"
-    code += "; p.accelerators.of(t); print(t.folder)"
+    code += "; p.accelerators.of(t); print(p.Workspace({}).locks.path / t.name)"
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "src", text=True)
     assert found.strip() == str(tmp_path / "envs/cpu")
     assert not any(

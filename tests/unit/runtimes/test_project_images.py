@@ -1,19 +1,15 @@
 """The build context of a fitted project's image. tests/images builds one on a real engine."""
 
 import os
-import shutil
 
 import pytest
-import tomli_w
 
-from accelenv.base import resources
 from accelenv.base.errors import BadInput
-from accelenv.base.textfiles import read_toml
-from accelenv.model import targets
-from accelenv.model.lock import Lock, content_digest, variants
-from accelenv.project import wheel_lock
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
+from accelenv.project import lock_format
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.recipe import Recipe
+from support.locks import NO_PROJECT, SHIPPED
 
 HASH = "0" * 64
 GIT = Wheel("tool", "1.0", "a" * 40, "", git=f"git+https://example.org/tool@{'a' * 40}", build="python")
@@ -27,21 +23,14 @@ def local(path, build="python"):
 def recipe_of(tmp_path):
     """Makes a project from the cpu target, with wheels added or left out, and returns its recipe."""
 
-    def make(*added, without=(), platform="linux-64", **changes):
-        locks = tmp_path / "accelenv-locks"
-        shutil.rmtree(locks, ignore_errors=True)
-        for folder in (locks, locks / "_base"):
-            shutil.copytree(resources.TARGETS / "cpu", folder / "cpu")
-        shutil.copy(resources.TARGETS / "targets.toml", locks / "_base")
-        row = read_toml(locks / "_base/targets.toml")["targets"]["cpu"] | {"fitted": True, **changes}
-        (locks / "targets.toml").write_text(tomli_w.dumps({"format": 2, "targets": {"cpu": row}}))
-        (tmp_path / "pyproject.toml").write_text("[tool.accelenv]\n")
-        target = targets.find("cpu", locks)
-        for variant in variants(target):
-            pip = Lock.load(variant).pip
-            wheels = [wheel for wheel in pip.wheels if not wheel.name.startswith(without)]
-            variant.wheel_lock_path.write_text(wheel_lock.dumps(pip._replace(wheels=[*wheels, *added])))
-        return Recipe.of(target, platform)
+    def make(*added, without=(), platform="linux-64", dev=(), with_dev=False, settings="", **changes):
+        target, locks = SHIPPED.targets["cpu"]._replace(**changes), []
+        for lock in SHIPPED.of_target("cpu"):
+            wheels = [*(wheel for wheel in lock.wheels if not wheel.name.startswith(without)), *added]
+            locks.append(lock._replace(target=target, wheels=wheels, dev=frozenset(dev), fitted=True))
+        (tmp_path / "accelenv.lock").write_text(lock_format.excerpt(locks))
+        (tmp_path / "pyproject.toml").write_text(f"[tool.accelenv]\n{settings}")
+        return Recipe.of(Workspace({}, tmp_path), target, platform, with_dev)
 
     return make
 
@@ -51,18 +40,18 @@ def dockerfile(recipe):
 
 
 def test_project_that_keeps_the_frameworks_is_one_more_layer(recipe_of):
-    recipe, plain = recipe_of(GIT, direct=["tool"]), Recipe.of(targets.find("cpu"), "linux-64")
+    recipe, plain = recipe_of(GIT), Recipe.of(NO_PROJECT, SHIPPED.targets["cpu"], "linux-64")
     assert "FROM target" in dockerfile(recipe)
     shared = [name for name in plain.files if name != plain.dockerfile_name]
     assert [name for name in shared if recipe.files[name] != plain.files[name]] == []
-    assert b'"tool"' in recipe.files["project/targets.toml"]
+    assert b'"tool"' in recipe.files["project/accelenv.lock"]
 
 
 def test_project_with_other_frameworks_is_built_from_its_own_lock(recipe_of):
     options = {"without": ("tensorflow",), "backends": ["jax"], "on_device": ["jax"]}
     recipe = recipe_of(GIT, **options)
     assert not any(name.startswith("project/") for name in recipe.files)
-    assert b"tensorflow" not in recipe.files["envs/cpu/linux-64/requirements.lock"]
+    assert b'name = "tensorflow' not in recipe.files["envs/accelenv.lock"]
     assert "FROM target" not in dockerfile(recipe)
     assert "KERAS_BACKEND=jax" in dockerfile(recipe)
     assert "apt_install git" in dockerfile(recipe)
@@ -99,22 +88,12 @@ def test_local_package_that_cannot_be_carried_is_refused(recipe_of, path, words)
 
 @pytest.mark.parametrize(("build", "installs"), [("python", 1), ("compiler", 2), ("torch", 2)])
 def test_apt_packages_reach_the_installing_stage_only_for_a_compiler(recipe_of, tmp_path, build, installs):
-    recipe = recipe_of(GIT._replace(build=build), without=("keras",))
-    (tmp_path / "pyproject.toml").write_text('[tool.accelenv]\napt = ["libsndfile1-dev"]\n')
+    recipe = recipe_of(GIT._replace(build=build), without=("keras",), settings='apt = ["libsndfile1-dev"]')
     assert dockerfile(recipe).count("packages.sh libsndfile1-dev") == installs
     assert "libsndfile1-dev" in dockerfile(recipe).partition("AS image")[2].partition("AS dev")[0]
 
 
 def test_only_a_dev_container_gets_development_packages(recipe_of):
-    plain = recipe_of()
-    plain_files = plain.files
-    for variant in variants(plain.target):
-        lock = Lock.load(variant)
-        wheels = [*lock.pip.wheels, GIT]
-        digest = content_digest(lock.conda.packages, wheels)
-        pip = lock.pip._replace(wheels=wheels, content_digest=digest, dev=frozenset([GIT.name]))
-        variant.wheel_lock_path.write_text(wheel_lock.dumps(pip))
-    image, dev_container = (Recipe.of(plain.target, "linux-64", with_dev) for with_dev in (False, True))
-    name = "project/cpu/linux-64/requirements.lock"
-    assert (image.lock.digest, image.files[name]) == (plain.lock.digest, plain_files[name])
-    assert GIT.git.encode() in dev_container.files[name]
+    plain_tag = recipe_of().tag
+    assert recipe_of(GIT, dev=[GIT.name]).tag == plain_tag
+    assert GIT.git.encode() in recipe_of(GIT, dev=[GIT.name], with_dev=True).files["project/accelenv.lock"]

@@ -5,7 +5,6 @@ import json
 import os
 
 import pytest
-import tomli_w
 
 from accelenv.base import resources
 from accelenv.base.errors import BadInput, MachineCannot
@@ -18,17 +17,20 @@ from accelenv.jobs.job import Job
 from accelenv.jobs.records import Record
 from accelenv.jobs.step import device_check, ranks
 from accelenv.model import targets
-from accelenv.model.lock import Lock, variants
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
+from accelenv.project import lock_format
+from accelenv.project.target_folder import TargetFolder
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import bundled_libraries, keras_backend
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
 from accelenv.simulation.requirements import require_simulable
+from support.locks import SHIPPED, shipped_lock
 from support.machines import nvidia
 from support.packages import add_wheel
+from support.projects import PLATFORM
 
-CUDA = targets.find("cuda")
+CUDA = SHIPPED.targets["cuda"]
 # Computes as far as the basic proof needs, and always on the CPU. It has none of a newer torch's modules.
 OLD_TORCH = """
 from types import SimpleNamespace
@@ -47,11 +49,13 @@ def fit(site, wheels, **row):
     for name, (version, files) in wheels.items():
         add_wheel(site.index, name, version, files=files)
     site.edit("environment.yml", "- trainer", "\n      ".join(f"- {name}" for name in ["trainer", *wheels]))
-    earlier = targets.find("tiny", site.envs)
-    row = {"device": "cpu", "backends": [], "on_device": [], "direct": list(wheels), **row}
-    row |= {"summary": "fitted", "platforms": earlier.platforms, "fitted": True}
-    (site.envs / "targets.toml").write_text(tomli_w.dumps({"format": 2, "targets": {"tiny": row}}))
     site.accelenv("lock")
+    lock = TargetFolder(site.envs).lock("tiny", PLATFORM)
+    direct = row.pop("direct", list(wheels))
+    row = {"summary": "fitted", "platforms": [PLATFORM], "device": "cpu", "backends": [], "on_device": [], **row}
+    target = targets.from_row("tiny", row | {"hides_gpus": row["device"] == "cpu"}, "", may_be_empty=True)
+    fitted = lock._replace(target=target, fitted=True, direct=direct)
+    (site.envs / "accelenv.lock").write_text(lock_format.excerpt([fitted]))  # as an image has it
 
 
 def run_suite(site, *options, status):
@@ -61,10 +65,10 @@ def run_suite(site, *options, status):
 
 
 def lock_with(python="3.12.0", **versions):
-    lock = Lock.load(variants(CUDA)[0])
-    packages = [each._replace(version=python) if each.name == "python" else each for each in lock.conda.packages]
+    lock = shipped_lock("cuda")
+    packages = [each._replace(version=python) if each.name == "python" else each for each in lock.conda]
     wheels = [Wheel(name, version, "0" * 64, "") for name, version in versions.items()]
-    return lock._replace(conda=lock.conda._replace(packages=packages), pip=lock.pip._replace(wheels=wheels))
+    return lock._replace(conda=packages, wheels=wheels)
 
 
 def test_each_direct_dependency_is_imported_on_its_own(site):
@@ -125,7 +129,7 @@ def test_old_torch_that_lands_on_the_cpu_fails(site):
     site.install()
     # Past the command, which would first refuse this machine for having no GPU.
     workspace = Workspace(site.accelenv.variables)
-    runtime = NativeRuntime.of(Lock.load(variants(workspace.target("tiny"))[0]), workspace)
+    runtime = NativeRuntime.of(workspace.locks.lock("tiny", PLATFORM), workspace)
     result = runner.run_suite(runtime, static=False, pytest_arguments=["-k", "sees_the_device or ptxas"])
     ptxas, proof = result.checks
     assert "has no ptxas" in ptxas.message
@@ -167,7 +171,7 @@ def test_modules_are_found_from_the_files(name, files, modules):
 
 def test_plugin_that_tensorflow_loads_is_not_imported_again():
     lock = lock_with(**{"tensorflow-io-gcs-filesystem": "0.32.0"})
-    lock = lock._replace(variant=lock.variant._replace(target=CUDA._replace(direct=["tensorflow-io-gcs-filesystem"])))
+    lock = lock._replace(direct=["tensorflow-io-gcs-filesystem"])
     assert "TensorFlow loads" in dependencies.of_project(lock, [], None)["tensorflow-io-gcs-filesystem"].why_not
 
 
@@ -177,8 +181,9 @@ def test_local_package_is_imported_from_the_project(tmp_path):
         (tmp_path / name).touch()
     lock = lock_with()
     lock = lock._replace(
-        variant=lock.variant._replace(target=CUDA._replace(direct=["My_Lib"], paths=["lib/src"])),
-        pip=lock.pip._replace(wheels=[Wheel("my-lib", "1", "0" * 64, "", path="lib", build="none")]),
+        direct=["My_Lib"],
+        import_paths=["lib/src"],
+        wheels=[Wheel("my-lib", "1", "0" * 64, "", path="lib", build="none")],
     )
     assert dependencies.of_project(lock, [], tmp_path) == {"my-lib": (["mine"], [str(tmp_path / "lib/src")], "")}
     assert "isn't here" in dependencies.of_project(lock, [], None)["my-lib"].why_not
@@ -252,7 +257,7 @@ def test_job_in_an_old_python_brings_a_newer_one(tmp_path, python, is_too_old):
     assert (f"--environment={runtime.environment.prefix}" in script) == is_too_old
     if is_too_old:
         assert start.python.environment.prefix in start.needs
-        names = {package.name for package in start.python.lock.conda.packages}
+        names = {package.name for package in start.python.lock.conda}
         assert {"python", "openssl"} <= names
         assert "pytorch" not in names
         assert "accelenv submit" in start.missing(job)

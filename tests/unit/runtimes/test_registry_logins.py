@@ -9,13 +9,13 @@ import pytest
 
 from accelenv.base.errors import MachineCannot
 from accelenv.base.home import Home
-from accelenv.model import targets
 from accelenv.runtimes.images import verdicts
 from accelenv.runtimes.images.engine import Image
 from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.publishing import logins, push
 from accelenv.runtimes.publishing.registry import MANIFEST, Registry
 from accelenv.runtimes.publishing.signing import Trust
+from support.locks import NO_PROJECT, SHIPPED
 from support.registry_stand_in import IDENTITY_TOKEN, PASSWORD, PATH, USER, serving
 
 IMAGE = json.dumps({"schemaVersion": 2, "mediaType": MANIFEST}).encode()
@@ -107,7 +107,11 @@ def test_a_refusal_has_the_registrys_own_words(server, logged_in, stored, words)
 
 def test_first_push_makes_the_repository_before_asking_about_it(server, logged_in, tmp_path):
     server.manifests.clear()
-    recipe, image, home = Recipe.of(targets.find("cpu"), "linux-64"), Image("sha256:a", {}), Home(tmp_path)
+    recipe, image, home = (
+        Recipe.of(NO_PROJECT, SHIPPED.targets["cpu"], "linux-64"),
+        Image("sha256:a", {}),
+        Home(tmp_path),
+    )
     verdicts.record(
         home, image, {"format": 1, "image": image.id, "evidence": "hardware", "complete": True, "failed": 0, "ok": True}
     )

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from accelenv.__main__ import plain_run
 from accelenv.base import resources
 from accelenv.cli import running
-from accelenv.model import targets
 from accelenv.runtimes import isolation
+from support.locks import SHIPPED
 from support.packages import PYTHON
 
 VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
@@ -134,7 +134,7 @@ def test_commands_used_inside_images_need_no_installer():
 
 
 def test_uid_with_no_name_gets_one(monkeypatch, tmp_path):
-    target = targets.all_targets(resources.TARGETS)["cpu"]
+    target = SHIPPED.targets["cpu"]
     assert "USER" not in isolation.isolated(tmp_path, tmp_path, target, {})
     monkeypatch.setattr("os.getuid", lambda: 54321)
     assert isolation.isolated(tmp_path, tmp_path, target, {})["USER"] == "uid54321"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
@@ -64,7 +63,7 @@ def _as_target(name: str, survey: Survey, frameworks: Sequence[str], kind: str, 
     if kind == "cuda":
         major = max(filter(None, map(survey.cuda_major, frameworks)), default=USUAL_CUDA)
         cuda = Cuda.of(str(major))
-    return Target(name, Path(), "", [survey.platform], kind, list(frameworks), on_device, cuda=cuda, fitted=True)
+    return Target(name, "", [survey.platform], kind, list(frameworks), on_device, cuda=cuda, hides_gpus=kind == "cpu")
 
 
 def _is_there(target: Target, survey: Survey, gpus: Gpus) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from accelenv.diagnosis.advice import project_pins
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.knowledge.names import conda_name, is_core, package_name
+from accelenv.knowledge.names import conda_name, package_name
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -84,8 +84,6 @@ def _for_conda(requirement: str) -> str:
 def _add_to_project(clues: Clues, why: str, requirements: Sequence[str]) -> Advice:
     assert clues.project
     adding = command(clues, ["accelenv", "add", *requirements])
-    if not clues.project.is_fitted and any(is_core(package_name(each)) for each in requirements):
-        return Advice(f"{why} Format 1 fixes that package: set `format = 2` in pyproject.toml, and run `{adding}`.")
     for wanted in requirements:
         if line := project_pins.line_against(wanted, clues.project, clues.environ):
             return Advice(f"{why} In {line.place}, change `{line.text}` to `{wanted}`, and run `accelenv lock`.")

@@ -75,7 +75,7 @@ def gpu_library(clues: Clues) -> Advice | None:
         return install(clues, "ctranslate2 uses cuDNN 9 from 4.5 on, as current torch does.", "ctranslate2>=4.5")
     if caller and caller.package == "torch" and not clues.find(r"load_library"):
         return None  # torch's own libraries are pinned by torch, so the environment is damaged
-    targets = clues.project.table.get("targets") if clues.project and clues.project.is_fitted else None
+    targets = clues.project.table.get("targets") if clues.project else None
     for_gpus = [name for name in targets if str(name).startswith("cuda")] if isinstance(targets, list) else []
     if for_gpus and not is_cudnn_8:
         return Advice(

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import package_name
-from accelenv.locking import requirements as wishes
-from accelenv.model.requirement import Entry
-from accelenv.project import settings as project_settings
+from accelenv.model.requirement import Requirement
+from accelenv.project.freshness import dependencies_of
 from accelenv.project.projects import Project
 
 
-def line_against(wanted: str, project: Project, environ: Mapping[str, str]) -> Entry | None:
+def line_against(wanted: str, project: Project, environ: Mapping[str, str]) -> Requirement | None:
     try:
-        entries = wishes.read(project, project_settings.steering(project), environ).entries
+        entries = dependencies_of(project, environ).entries
     except BadInput:  # the advised command will say what is wrong with the project
         return None
     for entry in entries:
         is_about_it = entry.kind in ("pip", "constraint", "override") and package_name(entry.text) == package_name(
             wanted
         )
-        if is_about_it and not _can_be_met(Requirement(entry.text).specifier & Requirement(wanted).specifier):
+        if is_about_it and not _can_be_met(Pep508(entry.text).specifier & Pep508(wanted).specifier):
             return entry
     return None
 

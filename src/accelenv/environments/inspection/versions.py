@@ -24,9 +24,9 @@ class Difference:
 
 
 def differences(lock: Lock, packages: list[Package]) -> list[Difference]:
-    locked = {("conda", p.name): f"{p.version} {p.build} {p.sha256[:12]}" for p in lock.conda.packages}
-    locked |= {("wheel", wheel.name): normal(wheel.version) for wheel in lock.pip.wheels}
-    built = {wheel.name for wheel in lock.pip.wheels if wheel.build}
+    locked = {("conda", p.name): f"{p.version} {p.build} {p.sha256[:12]}" for p in lock.conda}
+    locked |= {("wheel", wheel.name): normal(wheel.version) for wheel in lock.wheels}
+    built = {wheel.name for wheel in lock.wheels if wheel.build}
     present: dict[tuple[str, str], str] = {}
     for package in packages:
         key = package.kind, package.name
@@ -56,7 +56,7 @@ def locked_version(lock: Lock, package: Package) -> str | None:
     """The version that the lock has under this package's name."""
     if package.kind == "wheel":
         return lock.distributions.get(package.name)
-    return next((each.version for each in lock.conda.packages if each.name == package.name), None)
+    return next((each.version for each in lock.conda if each.name == package.name), None)
 
 
 def gpu_packages(packages: list[Package]) -> list[str]:

@@ -15,7 +15,7 @@ from accelenv.base.textfiles import read_json, write_files
 from accelenv.environments.store import Environment, all_environments
 from accelenv.knowledge.names import is_gpu_runtime
 from accelenv.model.lock import Lock
-from accelenv.project.wheel_lock import Wheel
+from accelenv.model.packages import Wheel
 
 _FORMAT = 1
 # These find each other's libraries by relative paths, so they work only side by side in one folder.
@@ -30,11 +30,11 @@ class SiteEnvironment(NamedTuple):
     wheels: dict[str, str]
 
     def lacking_wheels(self, lock: Lock) -> list[Wheel]:
-        return [each for each in lock.pip.wheels if self.wheels.get(each.name) != each.sha256 or each.build]
+        return [each for each in lock.wheels if self.wheels.get(each.name) != each.sha256 or each.build]
 
     def obstacles(self, lock: Lock) -> list[str]:
         """The lock's packages that this environment doesn't have in the same build, and a layer can't supply."""
-        conda = [f"{p.name} {p.version}" for p in lock.conda.packages if self.conda.get(p.name) != p.sha256]
+        conda = [f"{p.name} {p.version}" for p in lock.conda if self.conda.get(p.name) != p.sha256]
         wheels = [
             f"{each.name} {each.version}"
             for each in self.lacking_wheels(lock)
@@ -48,7 +48,7 @@ class SiteEnvironment(NamedTuple):
 
 def announce(lock: Lock, environment: Environment) -> None:
     """Users take an environment only once this is written."""
-    conda, wheels = ({each.name: each.sha256 for each in kind} for kind in (lock.conda.packages, lock.pip.wheels))
+    conda, wheels = ({each.name: each.sha256 for each in kind} for kind in (lock.conda, lock.wheels))
     write_files({environment.offer_path: json.dumps({"format": _FORMAT, "conda": conda, "wheels": wheels})})
     environment.offer_path.chmod(0o644)
 

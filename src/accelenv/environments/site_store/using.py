@@ -16,8 +16,6 @@ from accelenv.environments.store import Environment
 from accelenv.environments.unsharing import Unsharer
 from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
-from accelenv.network.sources import Sources
-from accelenv.project import freshness
 from accelenv.project.workspace import Workspace
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
@@ -29,7 +27,7 @@ def install(lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> Environment
     base = environment.base()
     if not (store or base):
         return installer.install(lock, workspace, scrutiny)
-    freshness.require_fresh(lock)
+    workspace.locks.require_fresh(lock)
     preflight.require_floor(lock, this_system())
     if store and environment.prefix.parent == store.environments:
         _require_sound(environment, _keys(lock), scrutiny)
@@ -63,7 +61,7 @@ def install(lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> Environment
 
 
 def _nearest_offer(lock: Lock, workspace: Workspace) -> SiteEnvironment | None:
-    store, name = workspace.site_store, lock.variant.target.name
+    store, name = workspace.site_store, lock.target.name
     assert store is not None
     contents.require_reachable(store.root)
     nearest = min(contents.offers(store), key=lambda offer: offer.distance(lock), default=None)
@@ -83,8 +81,8 @@ def _nearest_offer(lock: Lock, workspace: Workspace) -> SiteEnvironment | None:
 
 
 def _keys(lock: Lock) -> set[str]:
-    conda = {layered.key("conda", each.name) for each in lock.conda.packages}
-    return conda | {layered.key("wheel", each.name) for each in lock.pip.wheels}
+    conda = {layered.key("conda", each.name) for each in lock.conda}
+    return conda | {layered.key("wheel", each.name) for each in lock.wheels}
 
 
 def _shown(lock: Lock, offer: SiteEnvironment) -> set[str]:
@@ -111,28 +109,22 @@ def _require_sound(environment: Environment, keys: set[str], scrutiny: Scrutiny)
 def _build_layer(
     lock: Lock, offer: SiteEnvironment, environment: Environment, held: Lease, workspace: Workspace
 ) -> None:
-    base, spec, sources = (
-        offer.environment,
-        freshness.require_fresh(lock),
-        Sources.from_settings(workspace.environ, workspace.project),
-    )
-    own = lock._replace(
-        conda=lock.conda._replace(packages=[]), pip=lock.pip._replace(wheels=offer.lacking_wheels(lock))
-    )
+    base, sources = offer.environment, workspace.sources
+    own = lock._replace(conda=[], wheels=offer.lacking_wheels(lock))
     uv = Uv(held, sources)
 
     def attempt(evicted: set[str]) -> set[str]:
         environment.delete_files()
         with (
-            progress.step(f"layering {len(own.pip.wheels)} wheels over the site's {base.name}") as update,
+            progress.step(f"layering {len(own.wheels)} wheels over the site's {base.name}") as update,
             site_cache.borrowed(None if evicted else workspace.site_store, own, held),
         ):
             layer.start(environment, base, sorted(_shown(lock, offer)), held, sources.environ)
-            uv.install(spec, own.pip.wheels, environment.prefix, update)
+            uv.install(lock, own.wheels, environment.prefix, update)
         layer.link(environment, base)
-        source_builds.install_all(lock, own.pip.wheels, environment, held, sources)
+        source_builds.install_all(lock, own.wheels, environment, held, sources)
         found = packages.installed(environment.prefix, with_base=False)
-        absent = {each.name for each in own.pip.wheels} - {each.name for each in found}
+        absent = {each.name for each in own.wheels} - {each.name for each in found}
         return absent | Unsharer(held.home, trusts_memory=False).damaged_packages(environment.prefix, found, evicted)
 
     unlocked.warn_of_left_behind(lock, workspace)

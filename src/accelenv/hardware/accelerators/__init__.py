@@ -39,8 +39,9 @@ def of(target: Target) -> Accelerator:
     try:
         return named(target.device)
     except BadInput as error:
-        place = target.folder.with_name("targets.toml")
-        raise BadInput(f"The target {target.name!r} in {place} is malformed: {error.problem}", error.remedy) from None
+        raise BadInput(
+            f"The target {target.name!r} in targets.toml is malformed: {error.problem}", error.remedy
+        ) from None
 
 
 def gpu_kinds() -> list[Accelerator]:

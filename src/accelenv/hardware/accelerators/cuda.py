@@ -59,12 +59,12 @@ class Nvidia(Accelerator):
 
     def obstacle(self, target: Target, gpus: Gpus) -> Obstacle | None:
         assert target.cuda is not None
-        if not target.torch:
+        if not target.cuda.torch:
             return cuda_obstacle(target.name, target.cuda, gpus)
-        found = cuda_obstacle(f"the project's torch {target.torch}", target.cuda, gpus)
+        found = cuda_obstacle(f"the project's torch {target.cuda.torch}", target.cuda, gpus)
         if not (found and found.is_wrong_build and gpus.nvidia and gpus.nvidia.gpus):
             return found
-        nearest = nearest_for(visible_gpus(gpus)[0].capability, target.torch)
+        nearest = nearest_for(visible_gpus(gpus)[0].capability, target.cuda.torch)
         remedy = f"torch {nearest} is the nearest release that drives it: run `accelenv lock --torch {nearest}`."
         return found._replace(remedy=remedy if nearest else "No release of torch that accelenv knows drives it.")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from accelenv.base.textfiles import read_text
 from accelenv.model.targets import Target
-from accelenv.project.projects import LOCKS
+from accelenv.project import lock_file, migration
 from accelenv.project.workspace import Workspace
 from accelenv.tools import git
 
@@ -58,12 +58,16 @@ class Tree(NamedTuple):
 
 def is_lock(name: str) -> bool:
     """Locks are the job's environment, which is kept apart from its code."""
-    return LOCKS in name.split("/")
+    return not {lock_file.NAME, migration.FOLDER}.isdisjoint(name.split("/"))
 
 
 def import_folders(workspace: Workspace, target: Target) -> list[Path]:
     project = workspace.project
-    return [(project.root / each).resolve() for each in (*project.import_paths, *target.paths)] if project else []
+    if project is None:
+        return []
+    return [
+        (project.root / each).resolve() for each in (*project.import_paths, *workspace.locks.import_paths(target.name))
+    ]
 
 
 def root_for(workspace: Workspace, target: Target, folder: Path) -> Path:

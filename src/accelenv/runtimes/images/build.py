@@ -14,9 +14,8 @@ from accelenv import __version__
 from accelenv.base import messages
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
 from accelenv.base.textfiles import read_text
-from accelenv.model.definition import Spec
+from accelenv.model.lock import Lock
 from accelenv.network.sources import Sources
-from accelenv.project import credentials, freshness
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.engine import Engine, Image
 from accelenv.runtimes.images.options import callers_ids
@@ -54,7 +53,7 @@ def build(engine: Engine, recipe: Recipe, options: BuildOptions, workspace: Work
     arguments += ["--build-arg", f"LOCK_DIGEST={recipe.lock.digest}", "--build-arg", f"SOURCE_COMMIT={source_commit()}"]
     # Provenance records the time of the build, and would give the same image a new id every time.
     arguments += ["--layers"] if engine.is_podman else ["--provenance=false", "--progress=plain", "--load"]
-    if recipe.lock.variant.platform.name != engine.platform:
+    if recipe.lock.platform.name != engine.platform:
         arguments.append(f"--platform=linux/{recipe.architecture}")
     if base := options.base_image or workspace.setting("ACCELENV_BASE_IMAGE"):
         arguments += ["--build-arg", f"BASE_IMAGE={base}"]
@@ -86,11 +85,10 @@ def mirror_settings(
     recipe: Recipe, options: BuildOptions, environ: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return the secrets and the proxy variables that let a build download as this machine does."""
-    spec = freshness.require_fresh(recipe.lock)
-    credentials.refuse_in_image(recipe.files)
+    recipe.workspace.locks.require_fresh(recipe.lock)
     environ = {**environ, **({"ACCELENV_CA_BUNDLE": options.ca_bundle} if options.ca_bundle else {})}
-    sources = Sources.from_settings(environ, recipe.project)
-    return _secrets(spec, sources, options), _proxies(sources)
+    sources = Sources.from_settings(environ, recipe.project.pyproject if recipe.project else None)
+    return _secrets(recipe.lock, sources, options), _proxies(sources)
 
 
 def _proxies(sources: Sources) -> dict[str, str]:
@@ -99,10 +97,10 @@ def _proxies(sources: Sources) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _secrets(spec: Spec, sources: Sources, options: BuildOptions) -> dict[str, str]:
+def _secrets(lock: Lock, sources: Sources, options: BuildOptions) -> dict[str, str]:
     """Return this machine's mirrors and certificates, as files that the build mounts and no layer keeps."""
     wheels, conda = sources.wheels.with_pinned(), sources.conda
-    with_login = sources.logins_for(spec).put_in  # a build can't see this machine's .netrc or keyring
+    with_login = sources.logins.put_in  # a build can't see this machine's .netrc or keyring
     pip = {
         "index-url": with_login(wheels.main.url) if wheels.main and _is_remote(wheels.main.url) else "",
         "extra-index-url": " ".join(with_login(index.url) for index in wheels.extras if _is_remote(index.url)),
@@ -111,7 +109,7 @@ def _secrets(spec: Spec, sources: Sources, options: BuildOptions) -> dict[str, s
     }
     condarc = {
         "custom_multichannels": {
-            name: [conda.address(name)] for name in spec.channels if _is_remote(conda.address(name))
+            name: [conda.address(name)] for name in lock.channels if _is_remote(conda.address(name))
         },
         "proxy_servers": conda.network.proxies,
         "ssl_verify": conda.verifies_certificates,
@@ -122,7 +120,7 @@ def _secrets(spec: Spec, sources: Sources, options: BuildOptions) -> dict[str, s
         "condarc": json.dumps(condarc),
         "ca": _certificates(sources),
         "apt": read_text(Path(apt_sources).expanduser()) if apt_sources else "",
-        "vendor": with_login(sources.vendor_address(spec)),
+        "vendor": sources.of_vendor(lock.target).logins.put_in(sources.vendor_address(lock.target)),
     }
     return {name: text for name, text in secrets.items() if text}
 

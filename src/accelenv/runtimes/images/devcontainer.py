@@ -18,7 +18,7 @@ from accelenv.runtimes.images.dockerfile import has_image
 
 def missing_files(project: Project, shipped: Mapping[str, Target]) -> dict[Path, bytes]:
     files = {}
-    for choice in project_settings.choices(project):
+    for choice in project_settings.targets(project):
         origin, path = shipped.get(choice.origin), project.root / ".devcontainer" / choice.name / "devcontainer.json"
         if origin and has_image(origin):
             content = json.dumps(_configuration(project, choice.name, origin), indent=2).encode() + b"\n"

@@ -11,12 +11,8 @@ from accelenv.base.errors import AccelenvError
 from accelenv.environments import installer, source_builds
 from accelenv.environments.inspection import packages
 from accelenv.environments.store import Environment
-from accelenv.hardware.system import this_system, variant_for
-from accelenv.model import targets
-from accelenv.model.lock import Lock
-from accelenv.network.sources import Sources
-from accelenv.project import freshness
-from accelenv.project.workspace import Workspace
+from accelenv.hardware.system import this_system
+from accelenv.project.workspace import Workspace, locks_in
 from accelenv.runtimes.images.populate import forget_the_mirror
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
@@ -24,20 +20,20 @@ from accelenv.tools.uv import Uv
 
 def extend(name: str, project_locks: Path, workspace: Workspace) -> None:
     """Change only the packages that differ from the base's, so that the project's layer holds nothing else."""
-    base = Lock.load(variant_for(targets.find(name), this_system()))
+    base = workspace.locks.for_machine(name, this_system().platform)
     shutil.copytree(project_locks, resources.TARGETS, dirs_exist_ok=True)
-    lock = Lock.load(variant_for(targets.find(name), this_system()))
-    environment, sources = Environment(resources.IMAGE_PREFIX), Sources.from_settings(workspace.environ)
-    kept = {wheel.name for wheel in base.pip.wheels if wheel in lock.pip.wheels}
+    lock = locks_in(resources.TARGETS).for_machine(name, this_system().platform)
+    environment, sources = Environment(resources.IMAGE_PREFIX), workspace.sources
+    kept = {wheel.name for wheel in base.wheels if wheel in lock.wheels}
     for package in packages.installed(environment.prefix):
         if package.kind == "wheel" and package.name not in kept:
             _uninstall(package, environment.prefix)
     with lease.hold(workspace.home) as held:
-        if lock.conda.packages != base.conda.packages:
+        if {each.sha256 for each in lock.conda} != {each.sha256 for each in base.conda}:
             Conda(held, sources).install(lock, environment.prefix, lambda detail: None)
             forget_the_mirror(lock, environment.prefix)
-        new = [wheel for wheel in lock.pip.wheels if wheel.name not in kept]
-        Uv(held, sources).install(freshness.require_fresh(lock), new, environment.prefix, lambda detail: None)
+        new = [wheel for wheel in lock.wheels if wheel.name not in kept]
+        Uv(held, sources).install(lock, new, environment.prefix, lambda detail: None)
         source_builds.install_all(lock, new, environment, held, sources)
         installer.finish(lock, environment, held, workspace.environ)
 

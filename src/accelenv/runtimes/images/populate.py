@@ -16,14 +16,14 @@ from accelenv.environments import installer
 from accelenv.environments.inspection import left_out, packages
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
-from accelenv.hardware.system import this_system, variant_for
+from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
 from accelenv.project.workspace import Workspace
 
 
 def populate(target: str, gpu_layer: Path | None, workspace: Workspace) -> None:
-    lock = Lock.load(variant_for(workspace.target(target), this_system()))
-    accelerator = accelerators.of(lock.variant.target)
+    lock = workspace.locks.for_machine(target, this_system().platform)
+    accelerator = accelerators.of(lock.target)
     assert accelerator.image is not None
     prefix = installer.install(lock, workspace, at=Environment(resources.IMAGE_PREFIX)).prefix
     if toolkit := accelerator.toolkit(packages.site_packages(prefix)):
@@ -54,7 +54,7 @@ def _leave_out(prefix: Path) -> None:
 
 def forget_the_mirror(lock: Lock, prefix: Path) -> None:
     """Rewrite conda's records, so that an image neither depends on the mirror that built it nor names it."""
-    for package in lock.conda.packages:
+    for package in lock.conda:
         path = prefix / "conda-meta" / f"{package.stem}.json"
         record = json.loads(path.read_bytes())
         channel = Channel(package.channel).base_url

@@ -12,15 +12,14 @@ from functools import cached_property
 from pathlib import Path
 
 from accelenv.base import resources
-from accelenv.base.errors import BadInput
+from accelenv.base.errors import AccelenvError, BadInput
 from accelenv.hardware.accelerator import ImageParts
-from accelenv.hardware.system import System, variant_for
-from accelenv.model.lock import Lock, variants
+from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
-from accelenv.model.variant import Variant
-from accelenv.project import conda_lock, projects, wheel_lock
+from accelenv.project import credentials, lock_file, lock_format
 from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
+from accelenv.project.workspace import Workspace
 from accelenv.repository import local_sources
 from accelenv.runtimes.images import dockerfile
 from accelenv.tools import git
@@ -33,21 +32,22 @@ _LOCK_SUFFIXES = (".yml", ".lock", ".toml")
 @dataclass(frozen=True)
 class Recipe:
     lock: Lock
+    workspace: Workspace
     with_dev: bool = False  # for a dev container
 
     @classmethod
-    def of(cls, target: Target, platform: str, with_dev: bool = False) -> Recipe:
+    def of(cls, workspace: Workspace, target: Target, platform: str, with_dev: bool = False) -> Recipe:
         dockerfile.require_image(target)
-        lock = Lock.load(variant_for(target, System(platform, "")))
-        return cls(lock if with_dev else lock.without_dev(), with_dev)
+        lock = workspace.locks.for_machine(target.name, platform)
+        return cls(lock if with_dev else lock.without_dev(), workspace, with_dev)
 
     @property
     def target(self) -> Target:
-        return self.lock.variant.target
+        return self.lock.target
 
     @property
     def architecture(self) -> str:
-        return ARCHITECTURES[self.lock.variant.platform.name]
+        return ARCHITECTURES[self.lock.platform.name]
 
     @property
     def parts(self) -> ImageParts:
@@ -57,10 +57,9 @@ class Recipe:
     def dockerfile_name(self) -> str:
         return f"images/{self.target.name}/Dockerfile"
 
-    @cached_property
+    @property
     def project(self) -> Project | None:
-        folder = self.target.folder.parent
-        return projects.at(folder.parent) if folder.name == projects.LOCKS else None
+        return self.workspace.project
 
     @cached_property
     def name(self) -> str:
@@ -77,34 +76,33 @@ class Recipe:
 
         A project with other frameworks or another Python would carry the base's as dead weight in the lower layers.
         """
-        if self.project is None or not self.target.fitted:
-            return self.project is not None
-        base = self.target._replace(folder=self.project.locks / projects.BASE / self.target.name)
-        return all(_keeps_the_stack(lock, lock.variant._replace(target=base)) for lock in self._linux_locks)
+        return self.project is not None and all(map(self._keeps_the_stack, self._linux_locks))
+
+    def _keeps_the_stack(self, lock: Lock) -> bool:
+        """Whether a project's lock has the same Python and frameworks as accelenv's target of its name."""
+        try:
+            base = self.workspace.shipped.for_machine(lock.target.name, lock.platform.name)
+        except AccelenvError:
+            return False
+        return lock.headline_versions == base.headline_versions
 
     @cached_property
     def _linux_locks(self) -> list[Lock]:
         """The context is decided from all platforms together, so that their images share one tag."""
-        locks = [Lock.load(variant) for variant in variants(self.target) if variant.platform.name in ARCHITECTURES]
+        locks = [each for each in self.workspace.locks.of_target(self.target.name) if not each.platform.is_mac]
         return locks if self.with_dev else [lock.without_dev() for lock in locks]
 
-    def _locks_without_dev(self) -> dict[Path, bytes]:
-        """What takes the place of the lock files that have development packages."""
-        found = {}
-        for lock in () if self.with_dev or not self.project else map(Lock.load, variants(self.target)):
-            if lock.has_dev:
-                variant, conda, pip, _ = lock.without_dev()
-                found[variant.conda_lock_path] = conda_lock.dumps(conda).encode()
-                found[variant.wheel_lock_path] = wheel_lock.dumps(pip).encode()
-        return found
+    @property
+    def _folder_of_lock(self) -> str:
+        return "project" if self.extends_base else "envs"
 
     @cached_property
     def _local_sources(self) -> dict[str, Path]:
         """The files of the local packages that the build installs, by their place in the context."""
         if self.project is None:
             return {}
-        inside = f"{'project' if self.extends_base else 'envs'}/{local_sources.IN_IMAGE}"
-        wheels = (wheel for lock in self._linux_locks for wheel in lock.pip.wheels)
+        inside = f"{self._folder_of_lock}/{resources.LOCAL_PACKAGES}"
+        wheels = (wheel for lock in self._linux_locks for wheel in lock.wheels)
         found = {}
         for path in sorted({wheel.path for wheel in wheels if wheel.path and wheel.build != "none"}):
             source = self.project.root / path
@@ -122,27 +120,26 @@ class Recipe:
     @cached_property
     def files(self) -> dict[str, bytes]:
         """The build context, laid out as in a clone. Of the user's own files, it has only local packages to build."""
-        name, locks = self.target.name, self.target.folder.parent
-        base = locks / projects.BASE if self.extends_base else locks
-        data, package = resources.DATA, resources.HOST_PACKAGE
+        data, package, shipped = resources.DATA, resources.HOST_PACKAGE, self.workspace.shipped.path
         files = {name: data / name for name in ("LICENSE", "images/kit.lock", "images/left-out.txt")}
-        files["envs/targets.toml"] = base / "targets.toml"
-        folders = [
-            (f"envs/{name}", base / name, _LOCK_SUFFIXES),
+        folders: list[tuple[str, Path, tuple[str, ...]]] = [
             ("images/steps", data / "images/steps", (".sh", ".py")),
             ("tests/conformance", resources.CONFORMANCE_SUITE, (".py", ".ini")),
             ("src/accelenv", package, (".py", ".typed", ".toml")),
             ("src/accelenv_guest", resources.GUEST_PACKAGE, (".py", ".typed")),
         ]
-        if self.extends_base:
-            files["project/targets.toml"] = locks / "targets.toml"
-            folders.append((f"project/{name}", locks / name, _LOCK_SUFFIXES))
+        if self.project is None or self.extends_base:
+            files["envs/targets.toml"] = shipped / "targets.toml"
+            folders.append((f"envs/{self.target.name}", shipped / self.target.name, _LOCK_SUFFIXES))
         for inside, folder, suffixes in folders:
             for path in folder.rglob("[!.]*"):
                 if path.suffix in suffixes and not (folder == package and path.is_relative_to(package / "data")):
                     files[f"{inside}/{path.relative_to(folder)}"] = path
-        replaced = self._locks_without_dev()
-        contents = {name: replaced.get(path) or _with_unix_line_ends(path) for name, path in sorted(files.items())}
+        contents = {name: _with_unix_line_ends(path) for name, path in sorted(files.items())}
+        if self.project:
+            text = lock_format.excerpt(self._linux_locks)
+            credentials.refuse_in_lock(text)
+            contents[f"{self._folder_of_lock}/{lock_file.NAME}"] = text.encode()
         # These stay byte for byte as they are, because the lock has their hash.
         contents |= {name: path.read_bytes() for name, path in sorted(self._local_sources.items())}
         return contents | {self.dockerfile_name: self._dockerfile_text().encode()}
@@ -155,11 +152,12 @@ class Recipe:
     def _dockerfile_text(self) -> str:
         if self.project is None or self.extends_base:
             return dockerfile.text(self.target, self.parts, with_project=self.extends_base, apt=self.apt)
-        wheels = [wheel for lock in self._linux_locks for wheel in lock.pip.wheels]
+        wheels = [wheel for lock in self._linux_locks for wheel in lock.wheels]
         return dockerfile.text(
             self.target,
             self.parts,
             versions=self._linux_locks[0].headline_versions,
+            with_own_lock=True,
             with_git=any(wheel.git for wheel in wheels),
             with_local_sources=bool(self._local_sources),
             apt=self.apt,
@@ -189,13 +187,6 @@ class Recipe:
         for name, source in self._local_sources.items():
             if os.access(source, os.X_OK):  # a package's build may run its own scripts
                 (folder / name).chmod(0o755)
-
-
-def _keeps_the_stack(lock: Lock, base: Variant) -> bool:
-    """Whether a project's lock has the same Python and frameworks as its copy of the base target."""
-    if not (base.conda_lock_path.exists() and base.wheel_lock_path.exists()):
-        return False
-    return lock.headline_versions == Lock.load(base).headline_versions
 
 
 def _with_unix_line_ends(path: Path) -> bytes:

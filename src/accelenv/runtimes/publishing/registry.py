@@ -14,7 +14,9 @@ from requests.auth import HTTPBasicAuth
 
 from accelenv.base import secrets
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.network import stalls, transfers
+from accelenv.network import stalls
+from accelenv.network.connection import Network
+from accelenv.network.session import Session, whole
 from accelenv.runtimes.publishing import logins
 
 INDEX = "application/vnd.oci.image.index.v1+json"
@@ -44,7 +46,8 @@ class Registry:
         self._scheme = "https"
         self._environ = environ
         self.ca_bundle = environ.get("ACCELENV_CA_BUNDLE")
-        self._session = requests.Session()
+        direct = {"http": "", "https": ""} if self.is_local else {}
+        self._session = Session(Network(direct, self.ca_bundle or "", stall_seconds=stalls.limit(environ)))
         self._authorization: str | None = None
 
     @classmethod
@@ -171,13 +174,8 @@ class Registry:
         )
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
-        direct = {"http": "", "https": ""} if self.is_local else None
-        verify = self.ca_bundle or True
         try:
-            options |= {"proxies": direct, "verify": verify}
-            return transfers.request(
-                self._session, method, url, stalls.limit(self._environ), transfers.whole, **options
-            )
+            return self._session.request(method, url, whole, **options)
         except requests.exceptions.SSLError:
             remedy = "If it has a certificate authority of its own, set ACCELENV_CA_BUNDLE to its PEM file."
             raise MachineCannot(f"The certificate of the registry {self.host} isn't trusted.", remedy) from None

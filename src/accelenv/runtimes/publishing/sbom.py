@@ -20,7 +20,7 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from accelenv import __version__
 from accelenv.base import processes, resources
 from accelenv.environments.inspection.packages import site_packages
-from accelenv.hardware.system import this_system, variant_for
+from accelenv.hardware.system import this_system
 from accelenv.knowledge.names import canonical_name
 from accelenv.model.lock import Lock
 from accelenv.project.workspace import Workspace
@@ -68,20 +68,20 @@ def _from_debian_name(name: str) -> str:
 
 
 def _conda_packages(lock: Lock) -> Iterator[Component]:
-    for each in lock.conda.packages:
+    for each in lock.conda:
         details = f"build={each.build}&channel={each.channel}&subdir={each.subdir}"
         purl = f"pkg:conda/{each.name}@{quote(each.version)}?{details}"
         yield Component(each.name, each.version, purl, [each.license], each.sha256)
 
 
 def _wheels(lock: Lock) -> Iterator[Component]:
-    hashes = {wheel.name: wheel.sha256 for wheel in lock.pip.wheels if not wheel.git}
+    hashes = {wheel.name: wheel.sha256 for wheel in lock.wheels if not wheel.git}
     for prefix in (resources.IMAGE_PREFIX, Path(sys.prefix)):  # the target's environment, then accelenv's
         for folder in sorted(site_packages(prefix).glob("*.dist-info")):
             fields = Distribution.at(folder).metadata
             name, version = canonical_name(fields["Name"]), fields["Version"]
             in_target = prefix == resources.IMAGE_PREFIX
-            if in_target and name in lock.conda.provided:
+            if in_target and name in lock.provided:
                 continue
             purl = f"pkg:pypi/{name}@{quote(version)}"
             yield Component(name, version, purl, _wheel_licences(folder), hashes.get(name, "") if in_target else "")
@@ -155,6 +155,6 @@ def document(name: str, image_id: str, components: list[Component]) -> dict[str,
 
 if __name__ == "__main__":
     workspace = Workspace.of_this_process()
-    own_lock = Lock.load(variant_for(workspace.target(str(workspace.image_target)), this_system()))
+    own_lock = workspace.locks.for_machine(str(workspace.image_target), this_system().platform)
     found = [*_system_packages(), *_conda_packages(own_lock), *_wheels(own_lock)]
-    print(json.dumps(document(f"accelenv-{own_lock.variant.target.name}", sys.argv[1], found)))
+    print(json.dumps(document(f"accelenv-{own_lock.target.name}", sys.argv[1], found)))

@@ -7,14 +7,12 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.project import projects
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 
 
-class SteeringFlags(NamedTuple):
+class OptionFlags(NamedTuple):
     files: Sequence[str] = ()
     extras: Sequence[str] = ()
     groups: Sequence[str] = ()
@@ -32,9 +30,6 @@ class SteeringFlags(NamedTuple):
             return None
         if self.latest and self.as_of:
             raise BadInput("--latest and --as-of exclude each other.", "Give one.")
-        if not file.project.is_fitted:
-            messages.report(f"the project moves to format {projects.FORMAT}, in which the targets follow its versions")
-            file.set("format", projects.FORMAT)
         table = file.project.table
         if self.files:
             file.set("files", [os.path.relpath(name, file.root) for name in self.files])
@@ -49,7 +44,7 @@ class SteeringFlags(NamedTuple):
         if self.latest or self.as_of:
             file.set("latest", self.latest or None)
             file.set("as-of", self.as_of)
-        elif (self.python or self.torch) and (earliest := project_settings.steering(file.project).as_of):
+        elif (self.python or self.torch) and (earliest := project_settings.options(file.project).as_of):
             file.set("as-of", None)
             return earliest
         return None

@@ -1,0 +1,65 @@
+"""What the steps of solving one target on one platform share."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from accelenv.knowledge.platforms import Platform
+from accelenv.model.definition import Definition
+from accelenv.model.lock import Lock
+from accelenv.model.options import Options
+from accelenv.model.packages import CondaPackage
+from accelenv.model.requirement import Requirement
+from accelenv.tools.failures import words_of
+
+
+class Task(NamedTuple):
+    definition: Definition
+    base: Lock  # of the definition alone: the tested defaults
+    entries: Sequence[Requirement] = ()
+    options: Options = Options()
+    preferred: Mapping[str, str] = {}  # the versions to keep where they can be kept
+    preferred_conda: Sequence[CondaPackage] = ()
+    preferred_pythons: Sequence[str] = ()
+    earlier: Lock | None = None
+    trusts_earlier: bool = True
+    deployed_entries: Sequence[Requirement] | None = None  # those of `entries` that aren't for development, if any are
+
+    @property
+    def channels(self) -> list[str]:
+        return list(dict.fromkeys([*self.definition.channels, *self.options.channels]))
+
+
+class Plan(NamedTuple):
+    """The choices that one attempt takes as given."""
+
+    platform: Platform
+    python: str  # as "3.10"
+    date: datetime.date | None = None
+    whole_set: bool = False  # all the target's frameworks, for a project that names none
+    conda_as_wheels: bool = False  # take the Python packages of a conda file as wheels
+    conda_numpy_1: bool = False
+    may_build_binaries: bool = False  # even those releases that have wheels for other Pythons
+
+
+class NoSolution(Exception):
+    """An attempt failed. `names` are the packages that the reason is about."""
+
+    def __init__(
+        self,
+        reason: str,
+        names: Collection[str] = (),
+        *,
+        mentioned: Collection[str] = (),
+        wanted_wheels: bool = False,
+        needs_newer_glibc: bool = False,
+        is_about_python: bool = False,
+    ) -> None:
+        super().__init__(reason)
+        self.reason, self.names = reason, set(names)
+        self.mentioned = words_of(reason).union(mentioned)  # by the whole reason, which may have been shortened
+        self.wanted_wheels = wanted_wheels  # whether building from source might get past it
+        self.needs_newer_glibc = needs_newer_glibc
+        self.is_about_python = is_about_python  # whether another Python might get past it

@@ -1,0 +1,56 @@
+"""Digests of what a project's lock is made from. `run` waits for this, so it parses no dependency file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from accelenv.base.textfiles import read_toml
+
+
+def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str:
+    return of_value([deciding(table), {name: of_file(root, name) for name in files}])
+
+
+def deciding(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Those settings that decide the lock."""
+    return {key: value for key, value in _without_apt(table).items() if value and key not in ("name", "paths")}
+
+
+def of_lock_file(document: Mapping[str, Any]) -> str:
+    """Its checksum. That is of what the file says, so line ends and layout don't count."""
+    return of_value({key: value for key, value in document.items() if key != "checksum"})
+
+
+def of_value(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def of_file(root: Path, name: str) -> str:
+    path = root / name
+    if not (path.is_file() or path.is_dir()):
+        return "absent"
+    if path == root / "pyproject.toml":  # without our own table, which changes together with the lock
+        document = read_toml(path)
+        tools = {key: value for key, value in document.pop("tool", {}).items() if key != "accelenv"}
+        return hashlib.sha256(json.dumps([document, tools], default=str).encode()).hexdigest()[:16]
+    if path.is_dir() or path.suffix in (".whl", ".gz", ".zip"):
+        from accelenv.repository import local_sources
+
+        return local_sources.digest(path)[:16]
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _without_apt(table: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as they were before any apt package was added, to the project or to one of its targets."""
+    kept = {}
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            if rest := _without_apt(value):
+                kept[key] = rest
+        elif key != "apt":
+            kept[key] = value
+    return kept
