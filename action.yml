@@ -18,7 +18,7 @@ inputs:
     description: A Python, or an environment's folder, to use in place of a target. Nothing is installed in it.
     default: ""
   init:
-    description: "`true` runs `accelenv init` first, for a repository that has dependency files and no locks."
+    description: "`true` runs `accelenv init` first, for a repository that has dependency files and no lock."
     default: "false"
   working-directory:
     description: The project's folder.
