@@ -56,13 +56,17 @@ def install_tools(lock: Lock, sources: Sources, scratch: Path) -> Path:
 
 
 def accelenv(setting: Setting) -> Contender:
-    """Installed as the README says: by uv, from a wheel, into an environment of its own."""
-    kit, folder = setting.folders("accelenv")
+    """Installed from a wheel into an environment of its own. Like its peers, it works in a project."""
+    locking, folder = setting.folders("accelenv")
+    kit = setting.scratch / "accelenv-kit"
     timed([sys.executable, "-m", "venv", "--without-pip", kit])
     timed([sys.executable, "-m", "pip", "--python", kit / "bin/python", "install", "--no-cache-dir", ROOT])
     program, target = kit / "bin/accelenv", setting.lock.target.name
-    variables = {"ACCELENV_HOME": str(folder / "home")}
-    return Contender("accelenv", folder, [], [program, "install", target], [program, "run", target, "--"], variables)
+    timed([program, "init", "--target", target], {"ACCELENV_HOME": str(locking / ".home")}, locking)
+    packages = (*setting.lock.conda, *setting.lock.wheels)
+    _require_same_files(locking / "accelenv.lock", {each.name: each.sha256 for each in packages})
+    inputs, variables = [locking / "pyproject.toml", locking / "accelenv.lock"], {"ACCELENV_HOME": str(folder / "home")}
+    return Contender("accelenv", folder, inputs, [program, "install"], [program, "run", "--"], variables)
 
 
 def pixi(setting: Setting) -> Contender:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASE = "80b6587"
+RELEASE = "581313c"
 WARM_UP_ROUNDS = 3  # they install the target if it is missing, and write the bytecode
-PROJECT = ROOT / "tests/release" / RELEASE / "project"  # one that both sides can read
+PROJECT = ROOT / "tests/release/80b6587/project"  # one that both sides can read
 
 
 class Milliseconds(NamedTuple):
