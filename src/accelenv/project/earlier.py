@@ -89,7 +89,7 @@ def _salvage(path: Path, table: Mapping[str, Any], repair: bool) -> Earlier:
 
 
 def _head_in(text: str, path: Path, table: Mapping[str, Any]) -> Earlier | None:
-    with _unless_damaged():
+    with unless_damaged():
         document = checked_toml(text.partition("\n[[")[0], path)
         require_format(document.get("format"), LOCK_FORMAT, path)
         return _from_head(document, table)
@@ -99,7 +99,7 @@ def _head_in(text: str, path: Path, table: Mapping[str, Any]) -> Earlier | None:
 def _packages_in(text: str, path: Path) -> Iterator[tuple[Place, CondaPackage | Wheel]]:
     """Each table is read alone, so that damage to one costs only that one."""
     for block in re.split(r"\n(?=\[\[)", text)[1:]:
-        with _unless_damaged():
+        with unless_damaged():
             ((kind, (row,)),) = checked_toml(block, path).items()
             package = (CondaPackage if kind == "conda" else Wheel).of(lock_format.own_keys(row))
             for target, platform in (each.split("/") for each in row["for"]):
@@ -107,12 +107,12 @@ def _packages_in(text: str, path: Path) -> Iterator[tuple[Place, CondaPackage | 
 
 
 @contextlib.contextmanager
-def _unless_damaged() -> Iterator[None]:
+def unless_damaged() -> Iterator[None]:
     try:
         yield
     except NewerFormat:
         raise
-    except (BadInput, AttributeError, KeyError, TypeError, ValueError):
+    except (BadInput, CheckFailed, AttributeError, KeyError, TypeError, ValueError):
         pass
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from accelenv.base import messages
-from accelenv.base.errors import AccelenvError, BadInput, CheckFailed
+from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.textfiles import read_toml
 from accelenv.model import targets
@@ -154,7 +154,7 @@ def earlier(root: Path, table: Mapping[str, Any], repair: bool) -> Earlier:
     old, base = OldLocks(root / FOLDER), OldLocks(root / FOLDER / "_base")
     locks, salvaged, tested, adopted, stamp = {}, {}, {}, {}, {}
     for place in _places_in(old.path):
-        with _unless_damaged():
+        with salvaging.unless_damaged():
             locks[place] = old.lock(*place)
         if place not in locks:
             of_conda, of_wheels = (salvaging.versions_of(path, repair) for path in old.files_of(*place))
@@ -163,11 +163,11 @@ def earlier(root: Path, table: Mapping[str, Any], repair: bool) -> Earlier:
                 salvaging.merged(place, *(map(_wheels_in, texts) for texts in of_wheels)),
             )
     for place in _places_in(base.path):
-        with _unless_damaged():
+        with salvaging.unless_damaged():
             tested[place] = base.lock(*place)
             if not tested[place].target.based_on:  # a project's own target is defined by its settings
                 adopted[place] = old.definition(*place)
-    with _unless_damaged():
+    with salvaging.unless_damaged():
         stamp = _stamp(root)
     steering = [str(table.get(key, "")) for key in salvaging.STEERING_KEYS]
     is_alike = not stamp or stamp.get("steering", digests.of_value([""] * len(steering))) == digests.of_value(steering)
@@ -177,16 +177,6 @@ def earlier(root: Path, table: Mapping[str, Any], repair: bool) -> Earlier:
 
 def _places_in(folder: Path) -> list[tuple[str, str]]:
     return sorted({(path.parent.parent.name, path.parent.name) for path in folder.glob("*/*/*.lock")})
-
-
-@contextlib.contextmanager
-def _unless_damaged() -> Iterator[None]:
-    try:
-        yield
-    except NewerFormat:
-        raise
-    except AccelenvError:
-        pass
 
 
 def _conda_packages_in(text: str) -> list[CondaPackage]:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.textfiles import read_text
+from accelenv.knowledge.packages import PYPI_NAMES
 from accelenv.model.requirement import Requirement
+from accelenv.model.targets import BACKENDS
 from accelenv.repository import candidates, lines, package
 from accelenv.repository.candidates import Candidate
 from accelenv.repository.contents import Item, relative
@@ -32,8 +34,6 @@ _TOOLS = re.compile(
     r"pip|setuptools|wheel|build|twine|pytest.*|coverage|tox|nox|black|isort|flake8.*|ruff|pylint|mypy|pre-commit"
     r"|sphinx.*|mkdocs.*"
 )
-_PYPI_NAMES = {"pytorch": "torch", "opencv": "opencv-python", "py-opencv": "opencv-python", "pyg": "torch-geometric"}
-_FRAMEWORKS = {"torch", "tensorflow", "tensorflow-gpu", "jax"}
 
 
 class Discovery(NamedTuple):
@@ -68,7 +68,7 @@ def _choice(found: list[Candidate], root: Path) -> list[Candidate]:
         usable = plain
     families = ([each for each in usable if each.family == family] for family in _MOST_TRUSTED_FIRST)
     best = [each for each in map(_best, families) if each]
-    if any(each.family != "conda" and _packages(each) & _FRAMEWORKS and not _is_frozen(each) for each in best):
+    if any(each.family != "conda" and _packages(each) & set(BACKENDS) and not _is_frozen(each) for each in best):
         # An export of one person's machine loses to a list that somebody wrote.
         best = [each for each in best if not (each.family == "conda" and _is_frozen(each))]
 
@@ -152,7 +152,7 @@ def _entries(file: Candidate, optional_too: bool = False) -> list[Requirement]:
 
 def _packages(file: Candidate, optional_too: bool = False) -> set[str]:
     texts = (each.text if each.kind in ("pip", "conda") else each.name for each in _entries(file, optional_too))
-    return {_PYPI_NAMES.get(name, name) for name in map(lines.name_in, texts) if name and not _TOOLS.fullmatch(name)}
+    return {PYPI_NAMES.get(name, name) for name in map(lines.name_in, texts) if name and not _TOOLS.fullmatch(name)}
 
 
 def _read_with(taken: list[Candidate], root: Path) -> set[str]:
