@@ -14,10 +14,9 @@ from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.diagnosis.explain import ranking, reading
 from accelenv.diagnosis.explain.ranking import Match
 from accelenv.jobs import history, outcome, schedulers, survey
-from accelenv.jobs.attempts import number_of
 from accelenv.jobs.history import RecordedJob
 from accelenv.jobs.outcome import Outcome
-from accelenv.jobs.states import Attempt
+from accelenv.jobs.states import Attempt, number_of
 from accelenv.project.workspace import Workspace
 
 FORMAT = 1

@@ -14,13 +14,13 @@ from accelenv.commands.submit import Earlier, Submission
 from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
 from accelenv.jobs import describing, description, records, schedulers
-from accelenv.jobs.attempts import number_of
 from accelenv.jobs.code import restoring
 from accelenv.jobs.code.snapshot import PLAN, SnapshotPlan
 from accelenv.jobs.description import Description, Packages
 from accelenv.jobs.launching.choice import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import EarlierRuntime
+from accelenv.jobs.states import number_of
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
@@ -33,7 +33,7 @@ def submission(
     workspace: Workspace, job: str, *, current_code: bool, current_environment: bool, dry_run: bool
 ) -> Submission:
     record = _find(job, workspace)
-    then = description.read(record)
+    then = description.read(record.folder)
     if then is None:
         raise BadInput(
             f"Job {job} was submitted by an earlier accelenv, which recorded neither its code nor its packages.",

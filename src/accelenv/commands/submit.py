@@ -126,7 +126,7 @@ class Submission:
 
     def wait(self, ticket: Ticket) -> int:
         try:
-            return self._scheduler.wait(self._job, ticket, self._record)
+            return self._scheduler.wait(ticket, self._record)
         except KeyboardInterrupt:
             messages.report(f"the job goes on; `{ticket.cancel}` ends it")
             raise
@@ -180,7 +180,7 @@ class Submission:
             settings=describing.settings_of(job, self._settings),
             launch=Launching(job.launch.kind, list(job.launch.frameworks), job.launch.backend),
             rerun_of=self._earlier.name if self._earlier else None,
-        ).write(self._record)
+        ).write(self._record.folder)
 
     def _prepare(self) -> None:
         runtime = self._launcher.runtime

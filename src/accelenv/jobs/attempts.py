@@ -16,9 +16,8 @@ from typing import Any
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_json, read_text
-from accelenv.jobs.outline import Outline
-from accelenv.jobs.records import Record
-from accelenv.jobs.states import Attempt, State
+from accelenv.jobs.records import Outline, Record
+from accelenv.jobs.states import Attempt, State, number_of
 from accelenv.jobs.step import node_report
 
 FORMAT = 1
@@ -47,11 +46,6 @@ def read(record: Record, outline: Outline) -> tuple[list[Attempt], list[Path]]:
             found.append(_attempt(job_id, notes, nodes[name.removesuffix(".txt")], outline))
     order = {job_id: place for place, job_id in enumerate(ids.values())}
     return sorted(found, key=lambda each: (order[each.id], each.started)), unreadable
-
-
-def number_of(job_id: str) -> str:
-    """The id without its cluster, server or index."""
-    return re.split(r"\D", job_id)[0]
 
 
 def _notes(path: Path) -> dict[str, str]:

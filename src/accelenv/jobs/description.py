@@ -10,7 +10,6 @@ from typing import Any
 from accelenv.base.errors import BadInput
 from accelenv.base.formats import require_format
 from accelenv.base.textfiles import read_json, write_files
-from accelenv.jobs.records import Record
 
 FORMAT = 1
 FILE = "record.json"
@@ -73,17 +72,14 @@ class Description:
     launch: Launching | None = None
     rerun_of: str | None = None  # the name of that job's record
 
-    def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
-
-    def write(self, record: Record) -> None:
+    def write(self, job_folder: Path) -> None:
         # JSON's escapes carry the bytes of a name that isn't UTF-8.
-        write_files({record.folder / FILE: json.dumps(self.as_json(), indent=2) + "\n"})
+        write_files({job_folder / FILE: json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"})
 
 
-def read(record: Record) -> Description | None:
+def read(job_folder: Path) -> Description | None:
     """Return None for a job of a release that wrote no such file. Raise BadInput, naming it, if it is damaged."""
-    path = record.folder / FILE
+    path = job_folder / FILE
     if not path.exists():
         return None
     document = read_json(path, _REMEDY)

@@ -20,7 +20,7 @@ _SLOWEST_POLL = 20  # sites ask that their scheduler be left alone
 class Logs:
     """Files that are copied to standard output as they grow. With `named`, each change of file is announced."""
 
-    def __init__(self, paths: Callable[[], Iterable[Path]] = tuple, *, named: bool = False) -> None:
+    def __init__(self, paths: Callable[[], Iterable[Path]], *, named: bool) -> None:
         self._paths, self._named = paths, named
         self._latest: Path | None = None
         self.shown: dict[Path, int] = {}

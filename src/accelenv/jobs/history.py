@@ -14,9 +14,9 @@ from accelenv.base.errors import BadInput
 from accelenv.base.formats import require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json
-from accelenv.jobs import description, outline, records
+from accelenv.jobs import description, records
 from accelenv.jobs.description import Description
-from accelenv.jobs.records import Record
+from accelenv.jobs.records import Outline, Record
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class RecordedJob:
     scheduler: str
     id: str  # the first. Empty while it is being submitted
     submitted: float
-    outline: outline.Outline
+    outline: Outline
     description: Description | None  # None if it is damaged, or if the first release submitted the job
 
     def belongs_to(self, project: Path | None) -> bool:
@@ -55,7 +55,7 @@ def read(home: Home) -> tuple[list[RecordedJob], list[DamagedRecord]]:
             continue
         record, described, scheduler, problems = Record(folder), None, None, []
         try:
-            described = description.read(record)
+            described = description.read(folder)
             scheduler = described and described.scheduler
         except BadInput as error:
             problems.append(error.problem)
@@ -70,7 +70,7 @@ def read(home: Home) -> tuple[list[RecordedJob], list[DamagedRecord]]:
         if scheduler:
             submitted = _submitted(record, described)
             entries.append(
-                RecordedJob(record, scheduler, ids[0] if ids else "", submitted, outline.of(record), described)
+                RecordedJob(record, scheduler, ids[0] if ids else "", submitted, record.outline(), described)
             )
     return sorted(entries, key=lambda each: (each.submitted, _written(each.record))), damaged
 

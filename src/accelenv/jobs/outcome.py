@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accelenv.jobs import attempts as own_notes
-from accelenv.jobs import outline
-from accelenv.jobs.records import Record
+from accelenv.jobs.records import Outline, Record
 from accelenv.jobs.states import ACTIVE, Attempt, Sighting, State, Task
 
 # An array takes the first of these that any of its tasks has.
@@ -64,7 +63,7 @@ def cancellation_mark(record: Record) -> Path:
 
 
 def of(record: Record, sighting: Sighting) -> Outcome:
-    asked = outline.of(record)
+    asked = record.outline()
     attempts, unreadable = own_notes.read(record, asked)
     attempts = list(sighting.attempts) or attempts
     by_index: dict[int | None, list[Attempt]] = defaultdict(list)
@@ -98,9 +97,7 @@ def _with_notes(task: Task, own: Sequence[Attempt]) -> Task:
     return replace(task, status=task.status if last.status is None else last.status)
 
 
-def _from_notes(
-    job_id: str, index: int | None, own: Sequence[Attempt], sighting: Sighting, asked: outline.Outline
-) -> Task:
+def _from_notes(job_id: str, index: int | None, own: Sequence[Attempt], sighting: Sighting, asked: Outline) -> Task:
     last = own[-1] if own else None
     if last and last.state and not last.queued_again:
         # Pre-emption looks like a cancellation from inside, and the scheduler then queues a --resume job again.

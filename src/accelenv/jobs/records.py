@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -14,9 +16,23 @@ from accelenv.base.errors import BadInput
 from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, write_files
+from accelenv.jobs import description, quoting
+from accelenv.jobs.states import indices_in, seconds_in
 
 FORMAT = 1
 _RECORD = "job.json"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The little that following a job must know of what was asked, also where record.json is absent or damaged."""
+
+    name: str
+    folder: Path | None  # where it runs
+    indices: list[int]  # empty unless it is an array
+    seconds: int | None
+    resumes: bool
+    script: str
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,32 @@ class Record:
             return (self.folder / "ids").read_text(errors="replace").split()
         except OSError:
             return []
+
+    def outline(self) -> Outline:
+        script = ""
+        with contextlib.suppress(OSError):
+            script = os.fsdecode((self.folder / "job.sh").read_bytes())
+        with contextlib.suppress(BadInput):
+            if found := description.read(self.folder):
+                indices, resumes = indices_in(found.settings.get("array")), bool(found.settings.get("resume"))
+                return Outline(found.name, Path(found.folder), indices, found.resources.seconds, resumes, script)
+
+        def in_script(pattern: str) -> str | None:
+            match = re.search(pattern, script, re.MULTILINE)
+            return match[1] if match else None
+
+        folder, limit = (
+            in_script(r"^ *cd (.+) \|\| exit$"),
+            in_script(r"^#(?:SBATCH --|PBS -l wall)time=(\d+:\d+:\d+)$"),
+        )
+        return Outline(
+            name=self.folder.name.rsplit("-", 3)[0],
+            folder=Path(quoting.from_bash(folder)) if folder else None,
+            indices=indices_in(in_script(r"^#(?:SBATCH --array=|PBS -[Jt] )(\S+)$")),
+            seconds=seconds_in(limit),
+            resumes=bool(in_script("^(most_restarts)=")),
+            script=script,
+        )
 
     def delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

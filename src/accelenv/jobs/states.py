@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from accelenv.base import units
+from accelenv.base.errors import BadInput
 
 State = Literal[
     "pending",
@@ -59,3 +63,24 @@ class Sighting:
     @property
     def is_active(self) -> bool:
         return any(task.state in ACTIVE for task in self.tasks)
+
+
+def number_of(job_id: str) -> str:
+    """The id without its cluster, server or index."""
+    return re.split(r"\D", job_id)[0]
+
+
+def seconds_in(clock: str | None) -> int | None:
+    """Read [DAYS-][HOURS:]MINUTES:SECONDS, as the schedulers print it."""
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", clock or "")
+    if not match:
+        return None
+    return sum(int(count or 0) * unit for count, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
+
+
+def indices_in(array: object) -> list[int]:
+    """Read a list such as 1,3-5. Anything else, such as N/A, gives no index."""
+    try:
+        return units.Array.parse(str(array)).indices
+    except BadInput:
+        return []

@@ -16,7 +16,6 @@ from accelenv.jobs.states import Sighting
 
 DAYS_OF_HISTORY = 180
 _DAY = 86_400
-_SECONDS_TO_SUBMIT = _DAY
 
 
 def outcomes(scheduler_of: Mapping[Record, str]) -> dict[Record, Outcome]:
@@ -25,7 +24,7 @@ def outcomes(scheduler_of: Mapping[Record, str]) -> dict[Record, Outcome]:
     sightings = {}
     for record, name in scheduler_of.items():
         if not record.ids():
-            is_recent = seconds_untouched(record) <= _SECONDS_TO_SUBMIT
+            is_recent = not is_old(record, days=1)
             sightings[record] = Sighting(doubt="it is being submitted, or that was cut short" if is_recent else "")
         elif name in schedulers.NAMES:
             groups[name].append(record)
@@ -56,13 +55,9 @@ def survey(home: Home) -> tuple[dict[Path, str], list[Record]]:
 
 
 def is_old(record: Record, days: float = DAYS_OF_HISTORY) -> bool:
-    return seconds_untouched(record) > days * _DAY
-
-
-def seconds_untouched(record: Record) -> float:
     """Since it was submitted, or last started. The folder's own time would change with each clean-up."""
     times = [0.0]
     for name in ("job.json", "ids", "attempts"):
         with contextlib.suppress(OSError):
             times.append((record.folder / name).stat().st_mtime)
-    return time.time() - max(times)
+    return time.time() - max(times) > days * _DAY

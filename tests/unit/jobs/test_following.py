@@ -13,8 +13,8 @@ from accelenv.hardware.gpus import Gpus, NvidiaDriver, NvidiaGpu
 from accelenv.jobs import outcome, quoting
 from accelenv.jobs.description import Code, Description, Packages, Resources
 from accelenv.jobs.records import Record
-from accelenv.jobs.schedulers import qstat
 from accelenv.jobs.schedulers.base import Ticket
+from accelenv.jobs.schedulers.pbs import Pbs
 from accelenv.jobs.schedulers.slurm import Slurm
 from accelenv.jobs.states import Sighting
 from accelenv.jobs.step import device_check, node_report
@@ -52,7 +52,7 @@ class Login:
         record.add_id(job_id)
         about = Code("/", "c" * 40), Packages("cpu"), Resources(1, 0, None, None, 1, 600), settings
         when = "2026-01-01T00:00:00+00:00"
-        Description(name, when, scheduler, project, str(self.folder), [*command], *about).write(record)
+        Description(name, when, scheduler, project, str(self.folder), [*command], *about).write(record.folder)
         (record.folder / "attempts").mkdir()
         for place, notes in enumerate(attempts):
             lines = ["format=1", f"id={job_id.partition('.')[0]}", "started=1000", *notes.split(), ""]
@@ -131,7 +131,7 @@ def test_waiting_gives_the_programs_status(login, monkeypatch, capfd, state, wai
     (login.folder / "train-7.log").write_text("the log\n")
     login.answers("squeue", row(record, state, wait_status=wait_status) if state else "")
     monkeypatch.setenv("PATH", str(login.folder / "bin"))
-    assert Slurm().wait(None, Ticket("7", "", ""), record) == status
+    assert Slurm().wait(Ticket("7", "", ""), record) == status
     stdout, stderr = capfd.readouterr()
     assert (stdout, said in stderr) == ("the log\n", True)
 
@@ -278,7 +278,7 @@ def test_qstats_states(login, monkeypatch, attributes, expected):
     path = f"{record.folder}/job.sh"
     login.answers("qstat", f"Job Id: 5.server.lab\n    {attributes}\n    submit_args = {path[:-12]}\n\t{path[-12:]}\n")
     monkeypatch.setenv("PATH", str(login.folder / "bin"))
-    assert [(task.state, task.status) for task in qstat.look_up([record])[record].tasks] == [expected]
+    assert [(task.state, task.status) for task in Pbs().look_up([record])[record].tasks] == [expected]
 
 
 def test_a_node_reports_its_gpus_and_a_failed_check(tmp_path):

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 
 from accelenv.commands import rerun
 from accelenv.jobs import description, quoting
-from accelenv.jobs.records import Record
 from accelenv.project.workspace import Workspace
 from support.command import snapshot
 from support.jobs import ARGUMENTS, AWKWARD, ECHO, received, ticket
@@ -47,7 +46,7 @@ class Lab(Project):
         return Path((self.site.root / "bin/sbatch.queue").read_text().splitlines()[int(job) - 1]).parent
 
     def record(self, job):
-        return description.read(Record(self.folder_of(job)))
+        return description.read(self.folder_of(job))
 
     def run(self, job):
         variables = {**self.site.accelenv.variables, "SLURM_CPUS_ON_NODE": "1", "SLURM_JOB_ID": job}
@@ -181,7 +180,7 @@ def test_arguments_stay_text(lab, monkeypatch):
     @given(ARGUMENTS)
     def check(arguments):
         first.command[3:] = arguments
-        first.write(Record(lab.folder_of(job)))
+        first.write(lab.folder_of(job))
         again = rerun.submission(workspace, job, current_code=False, current_environment=False, dry_run=True)
         assert f"-- {quoting.bash_words(['python', '-c', ECHO, *arguments])}" in again.script
 

@@ -7,12 +7,12 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from accelenv.base import messages, processes, secrets
+from accelenv.base import messages, processes, resources, secrets, templates, units
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
 from accelenv.base.messages import quote
-from accelenv.jobs import follow, outcome, outline
+from accelenv.jobs import follow, outcome, quoting
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher
 from accelenv.jobs.records import Record
@@ -39,6 +39,10 @@ _REMEDIES = (
 )
 # By a task's reason, or else by its state.
 _ADVICE = {"OUT_OF_MEMORY": "ask for more --memory", "timed out": "`--resume` carries a run across the limit"}
+_OFFLINE = {
+    **dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "TRANSFORMERS_OFFLINE"), "1"),
+    "WANDB_MODE": "offline",
+}
 
 
 class Ticket(NamedTuple):
@@ -58,7 +62,7 @@ class Scheduler(ABC):
     @abstractmethod
     def submit(self, job: Job, script: str, record: Record) -> Ticket: ...
 
-    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
+    def wait(self, ticket: Ticket, record: Record) -> int:
         """Shows the log, and returns the job's status: the highest, for an array."""
         logs = self._logs(record)
         found = self._follow_to_the_end(record, logs)
@@ -72,16 +76,16 @@ class Scheduler(ABC):
                 messages.report(f"job {ticket.id}: {ending}" + (f"; {advice}" if advice else ""))
         return found.status or 1
 
+    @abstractmethod
     def look_up(self, records: Sequence[Record]) -> dict[Record, Sighting]:
         """Ask about all these submitted jobs in one call. It writes nothing, and a failure is a `doubt`.
 
         Ids are reused, and other clusters have the same ones, so a job counts only if it is provably the record's.
         """
-        return dict.fromkeys(records, Sighting(doubt=f"accelenv can't ask {self.name} about its jobs"))
 
+    @abstractmethod
     def cancel(self, record: Record, sighting: Sighting) -> None:
         """Stop, for good, the job that `look_up` has just found active. Raise if the scheduler refuses."""
-        raise MachineCannot(f"accelenv can't cancel a job on {self.name}.", "Use the command that `submit` printed.")
 
     def log_files(self, record: Record, index: int | None = None) -> list[Path]:
         """The logs that exist so far, or one task's. A scheduler that keeps them itself overrides the next two."""
@@ -101,7 +105,7 @@ class Scheduler(ABC):
             )
 
     def _logs(self, record: Record) -> follow.Logs:
-        return follow.Logs(lambda: self.log_files(record), named=bool(outline.of(record).indices))
+        return follow.Logs(lambda: self.log_files(record), named=bool(record.outline().indices))
 
     def _follow_to_the_end(self, record: Record, logs: follow.Logs) -> outcome.Outcome:
         said, previous = {""}, ""
@@ -180,3 +184,27 @@ def save_script(script: str, record: Record) -> Path:
     path = record.folder / "job.sh"
     path.write_text(script, encoding="utf-8")
     return path
+
+
+def from_template(template: str, job: Job, launcher: Launcher, record: Record, **more: Any) -> str:
+    """A job as a script or a manifest, from the templates in scripts/jobs/."""
+    scripts = templates.in_folder(resources.DATA / "scripts/jobs")
+    scripts.filters |= {
+        "bash": quoting.bash,
+        "bash_words": quoting.bash_words,
+        "yaml": quoting.yaml_text,
+        "kubernetes_words": quoting.kubernetes_words,
+        "clock": units.clock,
+        "size": units.size,
+    }
+    options = [f"--gpus={job.gpus}", *launcher.step_options]
+    if job.torchrun:
+        options.append(f"--processes={job.processes}")
+    if job.backend:
+        options.append(f"--backend={job.backend}")
+    if job.resume:
+        options.append("--resume")
+    plain_variables = (_OFFLINE if job.offline else {}) | job.launch.variables
+    return scripts.get_template(template).render(
+        job=job, launcher=launcher, folder=record.folder, options=options, plain_variables=plain_variables, **more
+    )

@@ -1,4 +1,7 @@
-"""Kubernetes, through kubectl, which knows the user's contexts and logins."""
+"""Kubernetes, through kubectl, which knows the user's contexts and logins.
+
+A Job is found again in the cluster where it was made. What was seen of it is kept, because the cluster forgets.
+"""
 
 from __future__ import annotations
 
@@ -9,35 +12,101 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
-from accelenv.base import messages
-from accelenv.base.errors import AccelenvError, BadInput, MachineCannot
+from accelenv.base import messages, processes, secrets
+from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
+from accelenv.base.formats import require_format
+from accelenv.base.textfiles import read_json, read_text, write_files
+from accelenv.jobs import follow
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher, preparing_step
 from accelenv.jobs.records import Record
-from accelenv.jobs.render import render
-from accelenv.jobs.schedulers import kubernetes_following as following
-from accelenv.jobs.schedulers import kubernetes_memory as memories
-from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, complaint
-from accelenv.jobs.schedulers.kubernetes_memory import ClusterPlace, Memory
-from accelenv.jobs.states import ACTIVE, Sighting, Task
+from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, complaint, from_template
+from accelenv.jobs.schedulers.kubernetes_states import NO_POD, Pod, sighting_of
+from accelenv.jobs.states import ACTIVE, Attempt, Sighting, State, Task
 from accelenv.runtimes.images.options import Mount
 
+FORMAT = 1
+_MANIFEST = "job.yaml"
+_FILE = "kubernetes.json"
 _WORKSPACE = "/workspace"
 _NAMESPACE_AND_UID = "jsonpath={.metadata.namespace} {.metadata.uid}"
 _UNIQUE_END = len("-20260101-120000-abcd")
 _LINES_OF_TAIL = 500
+_LABEL = "accelenv/job"
+
+
+@dataclass(frozen=True)
+class ClusterPlace:
+    context: str = ""  # none inside a pod, where kubectl needs no kubeconfig
+    namespace: str = ""
+    server: str = ""
+
+    @property
+    def kubectl(self) -> list[str]:
+        flags = {"context": self.context, "namespace": self.namespace}
+        return ["kubectl", *(f"--{flag}={value}" for flag, value in flags.items() if value)]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """kubernetes.json, in a job's record: where the Job was made, and what was last seen of it."""
+
+    name: str
+    uid: str  # none for a job of a release that noted neither it nor the cluster
+    place: ClusterPlace
+    seen: Sighting
+
+    @classmethod
+    def read(cls, record: Record) -> Memory:
+        path = record.folder / _FILE
+        if not path.exists():
+            namespace = re.search(r'^  namespace: "(.*)"', read_text(record.folder / _MANIFEST), re.MULTILINE)
+            place = ClusterPlace(namespace=namespace[1] if namespace else "")
+            return cls("".join(record.ids()[-1:]), "", place, Sighting())
+        remedy = "Use kubectl for this job."
+        document = read_json(path, remedy)
+        try:
+            require_format(document["format"], FORMAT, path)
+            tasks = [Task(**each) for each in document["seen"]["tasks"]]
+            attempts = [Attempt(**each) for each in document["seen"]["attempts"]]
+            place = ClusterPlace(**{key: str(value) for key, value in document["place"].items()})
+            return cls(str(document["name"]), str(document["uid"]), place, Sighting(tasks, attempts=attempts))
+        except (AttributeError, KeyError, TypeError):
+            raise BadInput(f"{path} is damaged.", remedy) from None
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.seen.tasks) and not self.seen.is_active
+
+    def with_news(self, news: Sighting) -> Sighting:
+        """Add what the cluster has forgotten: it deletes pods when they are evicted, and some when they end."""
+        attempts = {each.id: each for each in (*self.seen.attempts, *news.attempts)}
+        ended = {task.index: task for task in self.seen.tasks if task.status is not None}
+        return replace(news, tasks=[ended.get(task.index, task) for task in news.tasks], attempts=[*attempts.values()])
+
+    def without_news(self, doubt: str = "") -> Sighting:
+        """The ends that were seen still hold. With no doubt, the cluster has deleted the Job."""
+        state: State = "unknown" if doubt else "lost"
+        reason = doubt or "the cluster deleted it, and accelenv hadn't seen its end"
+        tasks = [
+            Task(each.id, state, each.index, reason=reason) if each.state in ACTIVE else each
+            for each in self.seen.tasks
+        ]
+        return replace(self.seen, tasks=tasks, doubt=doubt)
+
+    def write(self, record: Record) -> None:
+        write_files({record.folder / _FILE: json.dumps({"format": FORMAT, **asdict(self)}) + "\n"})
 
 
 class Kubernetes(Scheduler):
     name, program, shares_files = "kubernetes", "kubectl", False
 
     def __init__(self) -> None:
-        self._silent: set[ClusterPlace] = (
-            set()
-        )  # so that a list of failed jobs waits only once for a server that is down
+        # So that a list of failed jobs waits only once for a server that is down.
+        self._silent: set[ClusterPlace] = set()
 
     def render(self, job: Job, launcher: Launcher, record: Record) -> str:
         _require_expressible(job)
@@ -47,12 +116,12 @@ class Kubernetes(Scheduler):
             volumes.insert(0, {"path": job.folder, "inside": _WORKSPACE, "read_only": False})
         labels = dict(pair.split("=") for pair in job.constraint.split(",")) if job.constraint else {}
         more = {"name": _name(job, record), "volumes": volumes, "labels": labels, "user": (os.getuid(), os.getgid())}
-        more["own_label"] = following.LABEL
-        return render("kubernetes.yaml.j2", job, launcher, record, preparing_step=preparing_step(job), **more)
+        more["own_label"] = _LABEL
+        return from_template("kubernetes.yaml.j2", job, launcher, record, preparing_step=preparing_step(job), **more)
 
     def submit(self, job: Job, script: str, record: Record) -> Ticket:
-        (record.folder / memories.MANIFEST).write_text(script, encoding="utf-8")
-        name, place = _name(job, record), replace(following.place_of(), namespace=job.queue or "")
+        (record.folder / _MANIFEST).write_text(script, encoding="utf-8")
+        name, place = _name(job, record), replace(_place_of(), namespace=job.queue or "")
         answer = call([*place.kubectl, "create", "-f", "-", "-o", _NAMESPACE_AND_UID], script)
         namespace, uid = self.accepted(answer, r"[\w-]+ [\w-]+").split()
         for warning in re.findall(r"^Warning: (.*)", answer.stderr, re.MULTILINE):
@@ -71,8 +140,8 @@ class Kubernetes(Scheduler):
             raise
         return Ticket(name, shlex.join([*place.kubectl, "logs", "--follow", f"job/{name}"]), shlex.join(delete))
 
-    def wait(self, job: Job, ticket: Ticket, record: Record) -> int:
-        tasks = following.Follower(record).to_the_end().tasks
+    def wait(self, ticket: Ticket, record: Record) -> int:
+        tasks = Follower(record).to_the_end().tasks
         if not tasks or any(task.state in ("cancelled", "lost") for task in tasks):
             raise MachineCannot(f"The job {ticket.id} was deleted.", "Submit it again if that wasn't meant.")
         failed = [task for task in tasks if task.state != "completed"]
@@ -86,7 +155,7 @@ class Kubernetes(Scheduler):
         by_place: dict[ClusterPlace, dict[Record, Memory]] = defaultdict(dict)
         for record in records:
             try:
-                memory = memories.read(record)
+                memory = Memory.read(record)
             except AccelenvError as error:
                 sightings[record] = Sighting(doubt=error.problem)
                 continue
@@ -95,12 +164,12 @@ class Kubernetes(Scheduler):
             else:
                 by_place[memory.place][record] = memory
         for group in by_place.values():
-            sightings.update(zip(group, (each.sighting for each in following.find([*group.values()])), strict=True))
+            sightings.update(zip(group, (each.sighting for each in _find([*group.values()])), strict=True))
         return sightings
 
     def cancel(self, record: Record, sighting: Sighting) -> None:
         """Deleting the Job deletes its pods and its Secret."""
-        memory = memories.read(record)
+        memory = Memory.read(record)
         answer = call([*memory.place.kubectl, "delete", "job", memory.name, "--wait=false"])
         if answer.status != 0:
             raise MachineCannot(
@@ -113,20 +182,21 @@ class Kubernetes(Scheduler):
 
     def show_log(self, record: Record, *, to_the_end: bool) -> None:
         self.require_present()
-        memory = memories.read(record)
-        if to_the_end and not memory.is_over and following.find([memory])[0].is_there:
-            follower = following.Follower(record)
+        memory = Memory.read(record)
+        (found,) = _find([memory])
+        if to_the_end and not memory.is_over and found.is_there:
+            follower = Follower(record)
             follower.to_the_end()
             if not follower.has_shown_all:
                 raise MachineCannot("kubectl couldn't get all of the log.", "Its reason is above.")
         else:
-            following.show_logs(memory)
+            _show_logs(memory, found)
 
     def log_tail(self, record: Record, task: Task, most_bytes: int) -> bytes:
-        memory = memories.read(record)
+        memory = Memory.read(record)
         if memory.place in self._silent:
             return b""
-        (found,) = following.find([memory])
+        (found,) = _find([memory])
         if found.sighting.doubt:
             self._silent.add(memory.place)
         pods = [pod for pod in found.pods if pod.index == task.index and pod.started_containers]
@@ -168,3 +238,130 @@ def _secret(job: Job, name: str, uid: str) -> dict[str, Any]:
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}
     data = {each: base64.b64encode(os.fsencode(job.environ[each])).decode() for each in job.variables}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "ownerReferences": [owner]}, "data": data}
+
+
+class Found(NamedTuple):
+    sighting: Sighting
+    pods: Sequence[Pod] = ()
+    is_there: bool = False
+
+
+def _place_of(context: str = "") -> ClusterPlace:
+    """Where a context leads now, by default the current one. This reads the kubeconfig, and asks no server."""
+    answer = call([*ClusterPlace(context).kubectl, "config", "view", "--minify", "--output=json"])
+    if answer.status != 0:
+        return ClusterPlace()
+    settings = json.loads(answer.stdout)
+    servers = "".join(each["cluster"]["server"] for each in settings.get("clusters") or [])
+    return ClusterPlace(settings["current-context"], server=secrets.without_credentials(servers))
+
+
+def _find(memories: Sequence[Memory]) -> list[Found]:
+    """Ask once about jobs that have the same place."""
+    place = memories[0].place
+    selector = f"{_LABEL}={memories[0].name}" if len(memories) == 1 else _LABEL
+    if not all(memory.uid for memory in memories):
+        selector = ""  # the oldest manifests have no label
+    # The Jobs come first, so that the pods read after a verdict are all that there will be.
+    answer = call([*place.kubectl, "get", "jobs,pods", f"--selector={selector}", "--output=json"])
+    if answer.status != 0:
+        return [Found(memory.without_news(complaint("kubectl", answer))) for memory in memories]
+    items = json.loads(answer.stdout)["items"]
+    jobs = {each["metadata"]["name"]: each for each in items if each["kind"] == "Job"}
+    pods_of: dict[str, list[Pod]] = defaultdict(list)
+    for pod in sorted((Pod(each) for each in items if each["kind"] == "Pod"), key=lambda pod: pod.order):
+        for owner in pod.owners:
+            pods_of[owner].append(pod)
+    found, server_now = [], None
+    for memory in memories:
+        job = jobs.get(memory.name)
+        if job and memory.uid in ("", job["metadata"]["uid"]):
+            pods = pods_of[job["metadata"]["uid"]]
+            found.append(Found(memory.with_news(sighting_of(job, pods)), pods, is_there=True))
+            continue
+        server_now = _place_of(place.context).server if server_now is None else server_now
+        found.append(Found(memory.without_news(_doubt_of_absence(memory, server_now))))
+    return found
+
+
+def _doubt_of_absence(memory: Memory, server_now: str) -> str:
+    if not memory.uid:
+        return "it isn't in kubectl's current context, and its record doesn't name its cluster"
+    if server_now != memory.place.server:
+        return f"it was submitted to {memory.place.server or 'another cluster'}, and kubectl now asks {server_now}"
+    return ""
+
+
+def _show_logs(memory: Memory, found: Found) -> None:
+    if found.sighting.doubt:
+        raise MachineCannot(
+            f"Can't ask for the log: {found.sighting.doubt}.", "Check kubectl's login and its contexts."
+        )
+    if not found.pods and not found.sighting.is_active:
+        raise MachineCannot(
+            f"The cluster has deleted the pods of {memory.name}, and their logs with them.",
+            "To keep a log, have the program write it in a mounted folder.",
+        )
+    copied = [_copy_log(memory, pod, name) for pod in found.pods for name in pod.started_containers]
+    if not copied:
+        raise CheckFailed(
+            "The job has no log: no container has started.", "`accelenv logs -f` waits for a pending job."
+        )
+    if not all(copied):
+        raise MachineCannot("kubectl couldn't get all of the log.", "Its reason is above.")
+
+
+class Follower:
+    """Shows a job's logs until it is over, and keeps what it sees in the record."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._shown: set[tuple[str, str]] = set()
+        self._said: set[str] = set()
+        self.has_shown_all = True
+
+    def to_the_end(self) -> Sighting:
+        return follow.until(self._look)
+
+    def _look(self) -> Sighting | None:
+        (found,) = _find([Memory.read(self._record)])
+        memory = Memory.read(self._record)  # `cancel` may have written it meanwhile
+        if found.sighting.doubt:
+            self._say_once(f"still waiting, with no news of the job: {found.sighting.doubt}")
+            return None
+        if not found.is_there:
+            return memory.without_news()
+        if not memory.is_over and _without_clock(found.sighting) != _without_clock(memory.seen):
+            replace(memory, seen=found.sighting).write(self._record)
+        for reason in dict.fromkeys(task.reason for task in found.sighting.tasks if task.state == "pending"):
+            if reason := _why_no_pod(memory) if reason == NO_POD else reason:
+                self._say_once(f"waiting: {reason}")
+        for pod in found.pods:
+            for container in pod.started_containers:
+                if (pod.name, container) not in self._shown:
+                    self._shown.add((pod.name, container))
+                    if not _copy_log(memory, pod, container, "--follow"):
+                        self.has_shown_all = False
+                        messages.warn(f"the log of {pod.name} is missing or cut short, for the reason above")
+        return None if found.sighting.is_active else found.sighting
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            messages.report(text)
+
+
+def _without_clock(sighting: Sighting) -> object:
+    return [replace(task, seconds=None) for task in sighting.tasks], sighting.attempts
+
+
+def _why_no_pod(memory: Memory) -> str:
+    """A quota or a security policy refuses the pods and not the Job, and only an event says so."""
+    selector = f"--field-selector=involvedObject.name={memory.name},reason=FailedCreate"
+    answer = call([*memory.place.kubectl, "get", "events", selector, "--output=jsonpath={.items[0].message}"])
+    return answer.stdout if answer.status == 0 else ""
+
+
+def _copy_log(memory: Memory, pod: Pod, container: str, *flags: str) -> bool:
+    command = [*memory.place.kubectl, "logs", *flags, f"--container={container}", pod.name]
+    return processes.run(command, stdin=processes.DEVNULL) == 0

@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from accelenv.jobs.states import Attempt, Sighting, State, Task
+from accelenv.jobs.states import Attempt, Sighting, State, Task, indices_in
 from accelenv.jobs.step.supervise import PAUSED
 
 Document = dict[str, Any]
@@ -93,7 +93,7 @@ def sighting_of(job: Document, pods: list[Pod]) -> Sighting:
     """`pods` are the job's own, oldest first. An evicted pod is not among them, but the Job has counted it."""
     spec, status = job["spec"], job.get("status", {})
     verdicts = _true_conditions(status)
-    succeeded, failed = _indices(status.get("completedIndexes", "")), _indices(status.get("failedIndexes", ""))
+    succeeded, failed = (set(indices_in(status.get(key))) for key in ("completedIndexes", "failedIndexes"))
     latest = {each.index: each for each in pods}
     tasks = []
     for index in range(spec["completions"]) if spec.get("completionMode") == "Indexed" else [None]:
@@ -150,12 +150,6 @@ def _seconds(pod: Pod | None) -> int | None:
 
 def _true_conditions(status: Document) -> dict[str, Document]:
     return {each["type"]: each for each in status.get("conditions", []) if each["status"] == "True"}
-
-
-def _indices(text: str) -> set[int]:
-    """Read a list such as 1,3-5."""
-    ranges = (part.split("-") for part in text.split(",") if part)
-    return {index for ends in ranges for index in range(int(ends[0]), int(ends[-1]) + 1)}
 
 
 def _moments(runs: Iterable[Document], key: str) -> list[int]:

@@ -1,21 +1,27 @@
-"""PBS Pro, OpenPBS and Torque."""
+"""PBS Pro, OpenPBS and Torque: submitting a job, and telling which of the jobs that qstat lists are ours."""
 
 from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from accelenv.base import processes
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.jobs import outline, quoting
+from accelenv.jobs import attempts, quoting
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher
 from accelenv.jobs.records import Record
-from accelenv.jobs.render import render
-from accelenv.jobs.schedulers import qstat
-from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, complaint, save_script
-from accelenv.jobs.states import ACTIVE, Sighting
+from accelenv.jobs.schedulers.base import Scheduler, Ticket, call, complaint, from_template, save_script, unproven
+from accelenv.jobs.states import ACTIVE, Sighting, State, Task, number_of, seconds_in
+
+_ENDED = ("C", "F", "X")  # Torque's complete; PBS's finished job and finished subjob
+_WAITING = {"Q": "", "H": "held", "W": "waiting for its start time", "T": "being moved", "M": "on another server"}
+_PAST_THE_WALLTIME = (-29, -11)  # the exit statuses that PBS and Torque then give
+
+Block = Mapping[str, str]  # one job's attributes, in lower case because the two differ, and its "id"
 
 
 class Pbs(Scheduler):
@@ -23,7 +29,7 @@ class Pbs(Scheduler):
 
     def render(self, job: Job, launcher: Launcher, record: Record) -> str:
         self._require_expressible(job)
-        return render(f"{self.name}.sh.j2", job, launcher, record)
+        return from_template(f"{self.name}.sh.j2", job, launcher, record)
 
     def _require_expressible(self, job: Job) -> None:
         if job.array and (len(job.array.ranges) > 1 or len(job.array.indices) < 2):
@@ -35,10 +41,26 @@ class Pbs(Scheduler):
         answer = call(["qsub", str(save_script(script, record))])
         job_id = self.accepted(answer, r"[0-9]+(?:\[\])?(?:\.[\w.-]+)?")
         cancel = f"xargs qdel <{quoting.bash(record.folder / 'ids')}" if job.resume else f"qdel {quoting.bash(job_id)}"
-        return Ticket(job_id, str(job.folder / _log(job, record)), cancel)
+        log = f"{record.folder.name}{'-*' if job.array else ''}.log"
+        return Ticket(job_id, str(job.folder / log), cancel)
 
     def look_up(self, records: Sequence[Record]) -> dict[Record, Sighting]:
-        return qstat.look_up(records)
+        known = {record: record.ids() for record in records}
+        wanted = {record: _not_known_to_have_ended(record, ids) for record, ids in known.items()}
+        ids = list(dict.fromkeys(each for ids in wanted.values() for each in ids))
+        answer = call(["qstat", "-f", "-t", *ids]) if ids else processes.Finished(0, "")
+        blocks = _blocks(answer.stdout)
+        lines = re.findall(r".*(?:unknown job|job has finished).*", answer.stderr, re.IGNORECASE)
+        forgotten = {number for line in lines for number in re.findall(r"(?<!\S)\d+", line)}
+        found = {}
+        for record, ids in wanted.items():
+            found[record] = _sighting(record, ids, blocks)
+            unanswered = {number_of(each) for each in ids} - blocks.keys() - forgotten
+            if unanswered and answer.status != 0:
+                found[record] = Sighting(found[record].tasks, complaint("qstat", answer))
+            elif newer := record.ids()[len(known[record]) :]:  # it has resubmitted itself meanwhile
+                found[record] = Sighting([*found[record].tasks, Task(newer[-1], "pending")])
+        return found
 
     def cancel(self, record: Record, sighting: Sighting) -> None:
         deleted: set[str] = set()
@@ -51,7 +73,7 @@ class Pbs(Scheduler):
                 raise MachineCannot(f"Job {min(ids)} wasn't cancelled: {complaint('qdel', answer)}.", "Try again.")
 
     def log_files(self, record: Record, index: int | None = None) -> list[Path]:
-        asked = outline.of(record)
+        asked = record.outline()
         task = f"-{'*' if index is None else index}" if asked.indices else ""
         return list(asked.folder.glob(f"{glob.escape(record.folder.name)}{task}.log")) if asked.folder else []
 
@@ -64,5 +86,58 @@ class Torque(Pbs):
             raise BadInput("Torque selects nodes by properties, with colons.", "Write it as `--constraint gpu:a100`.")
 
 
-def _log(job: Job, record: Record) -> str:
-    return f"{record.folder.name}{'-*' if job.array else ''}.log"
+def _not_known_to_have_ended(record: Record, ids: Sequence[str]) -> list[str]:
+    """qstat makes a connection for each id, so the history is left out."""
+    asked = record.outline()
+    last = {(each.id, each.index): each for each in attempts.read(record, asked)[0] if each.started}
+    ended: dict[str, int] = defaultdict(int)
+    for each in last.values():
+        ended[each.id] += each.state in ("completed", "failed", "paused")  # PBS may run a stopped job again
+    return [each for each in ids if ended[each] < (len(asked.indices) or 1 if "[" in each else 1)]
+
+
+def _blocks(output: str) -> dict[str, list[Block]]:
+    found: dict[str, list[Block]] = defaultdict(list)
+    for text in re.split(r"^Job Id: ", output.replace("\n\t", ""), flags=re.MULTILINE)[1:]:  # a tab continues a line
+        pairs = re.findall(r"^ +([\w.]+) = (.*)", text, re.MULTILINE)
+        block = {name.lower(): value for name, value in reversed(pairs)} | {"id": text.partition("\n")[0].strip()}
+        found[number_of(block["id"])].append(block)
+    return found
+
+
+def _sighting(record: Record, ids: Sequence[str], blocks: Mapping[str, Sequence[Block]]) -> Sighting:
+    tasks: dict[int | None, Task] = {}
+    doubt = ""
+    for job_id in ids:
+        if not (group := blocks.get(number_of(job_id))):
+            continue
+        arguments = " ".join(each.get("submit_arguments") or each.get("submit_args", "") for each in group)
+        has_its_name = group[0].get("job_name", "").startswith(record.outline().name[:15])
+        # A script of the first release resubmits itself without naming its record.
+        is_old_restart = "-v ACCELENV_RESTARTS" in arguments and has_its_name and job_id != record.ids()[0]
+        if record.folder.name not in arguments and not is_old_restart:
+            doubt = doubt or unproven(has_its_name, arguments).doubt
+            continue
+        subjobs = [each for each in group if "[]" not in each["id"]]
+        for task in filter(None, (_task(job_id, each) for each in subjobs or group)):
+            if task.state in ACTIVE or task.index not in tasks or tasks[task.index].state not in ACTIVE:
+                tasks[task.index] = task
+    return Sighting(list(tasks.values()), doubt)
+
+
+def _task(job_id: str, block: Block) -> Task | None:
+    """Return None for a task that has ended, if PBS doesn't say how."""
+    match = re.search(r"\[(\d+)]", block["id"]) or re.search(r"ACCELENV_ARRAY_INDEX=(\d+)", str(block))
+    index, seconds = int(match[1]) if match else None, seconds_in(block.get("resources_used.walltime"))
+    letter = block.get("job_state", "")
+    if letter not in _ENDED:
+        state: State = "pending" if letter in _WAITING else "running"
+        return Task(job_id, state, index, seconds=seconds, reason=_WAITING.get(letter, ""))
+    if not re.fullmatch(r"-?\d+", block.get("exit_status", "")):
+        return None
+    code = int(block["exit_status"])
+    if code < 0:
+        state = "timed out" if code in _PAST_THE_WALLTIME else "failed"
+        return Task(job_id, state, index, seconds=seconds, reason=f"PBS's own status is {code}")
+    status = code if code < 256 else 128 + code % 128  # 256 and a signal's number
+    return Task(job_id, "failed" if code else "completed", index, status, seconds)
