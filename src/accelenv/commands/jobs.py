@@ -13,9 +13,9 @@ from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.diagnosis.explain import ranking, reading
 from accelenv.diagnosis.explain.ranking import Match
-from accelenv.jobs import history, outcome, schedulers, survey
-from accelenv.jobs.history import RecordedJob
+from accelenv.jobs import outcome, records, schedulers, survey
 from accelenv.jobs.outcome import Outcome
+from accelenv.jobs.records import DamagedRecord, RecordedJob
 from accelenv.jobs.states import Attempt, number_of
 from accelenv.project.workspace import Workspace
 
@@ -68,7 +68,7 @@ class Followed:
 class JobListing:
     jobs: list[Followed]  # the oldest first
     hidden: int  # of other projects
-    damaged: list[history.DamagedRecord]
+    damaged: list[DamagedRecord]
 
     def as_json(self) -> dict[str, Any]:
         damaged = [asdict(each) for each in self.damaged]
@@ -77,7 +77,7 @@ class JobListing:
 
 
 def listing(workspace: Workspace, job: str | None, everywhere: bool) -> JobListing:
-    entries, damaged = history.read(workspace.home)
+    entries, damaged = records.history(workspace.home)
     if job is not None:
         found = [find(workspace, job)]
         damaged = [each for each in damaged if each.record == found[0].entry.record.folder.name]
@@ -85,7 +85,7 @@ def listing(workspace: Workspace, job: str | None, everywhere: bool) -> JobListi
         found = _follow(entries if everywhere else _of_this_project(entries, workspace))
     for each in found:
         name = each.entry.record.folder.name
-        damaged += [history.DamagedRecord(name, f"Can't read {path}.") for path in each.outcome.unreadable]
+        damaged += [DamagedRecord(name, f"Can't read {path}.") for path in each.outcome.unreadable]
     failed = [place for place, each in enumerate(found) if each.outcome.state == "failed"]
     for place in failed[-_MOST_EXPLAINED:]:
         found[place] = replace(found[place], cause=_cause(found[place]))
@@ -96,7 +96,7 @@ def listing(workspace: Workspace, job: str | None, everywhere: bool) -> JobListi
 
 def find(workspace: Workspace, job: str | None) -> Followed:
     """`job` is a scheduler's id or a record's name. None is this project's latest."""
-    entries, damaged = history.read(workspace.home)
+    entries, damaged = records.history(workspace.home)
     if job is None:
         if not (own := [each for each in _of_this_project(entries, workspace) if each.id]):
             where = "for this project" if workspace.project else "outside a project"

@@ -13,11 +13,11 @@ from accelenv.base.errors import AccelenvError, BadInput, MachineCannot
 from accelenv.commands.submit import Earlier, Submission
 from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
-from accelenv.jobs import describing, description, records, schedulers
-from accelenv.jobs.code import restoring
+from accelenv.jobs import description, launcher, records, schedulers
+from accelenv.jobs.code import changes
 from accelenv.jobs.code.snapshot import PLAN, SnapshotPlan
 from accelenv.jobs.description import Description, Packages
-from accelenv.jobs.launching.choice import LaunchChoice
+from accelenv.jobs.launching import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import EarlierRuntime
 from accelenv.jobs.states import number_of
@@ -86,7 +86,7 @@ def _return_to(then: Description, workspace: Workspace) -> Workspace:
 
 
 def _take_code(earlier: Earlier, record: Record, then: Description, workspace: Workspace) -> None:
-    earlier.snapshot = restoring.code_of(then.code, record.folder, workspace.home)
+    earlier.snapshot = changes.restored(then.code, record.folder, workspace.home)
     if earlier.snapshot and not schedulers.named(then.scheduler).shares_files:
         raise MachineCannot("it has changed, and a pod can't be given a snapshot. Check out the job's commit.")
     earlier.code = then.code, record.folder
@@ -111,7 +111,7 @@ def _take_environment(earlier: Earlier, packages: Packages, workspace: Workspace
     elif not (packages.image_digest or "").startswith("sif"):
         earlier.settings["image_from"] = packages.image
     elif os.path.isfile(image := Path(packages.image or "")):
-        if describing.sif_digest(image) != packages.image_digest:
+        if launcher.sif_digest(image) != packages.image_digest:
             raise MachineCannot(f"{image} has been replaced by another image.")
         earlier.settings["image_from"] = str(image)
     elif not _can_be_made_again(earlier.settings, packages, workspace):

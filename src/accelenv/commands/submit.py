@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from accelenv.base import messages
+from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput
 from accelenv.commands.choosing import first_cpu_target, lock_for_this_machine, lock_if_new, require_current_locks
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System
-from accelenv.jobs import describing, launcher, profiles, schedulers
+from accelenv.jobs import launcher, profiles, schedulers
 from accelenv.jobs.code import changes, tree
 from accelenv.jobs.code.snapshot import MARKS, STARTED, Snapshot
-from accelenv.jobs.description import Code, Description, Launching
+from accelenv.jobs.description import Code, Description, Launching, Resources
 from accelenv.jobs.job import Job
-from accelenv.jobs.launching.choice import LaunchChoice
+from accelenv.jobs.launching import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import SavedLock
 from accelenv.jobs.schedulers.base import Ticket
@@ -89,9 +90,8 @@ class Submission:
         elif settings.get("image") or settings.get("image_from"):
             self._launcher = launcher.in_apptainer(job, workspace, settings)
         else:
-            self._launcher = launcher.native(
-                job, runtime or NativeRuntime.of(lock_for_this_machine(workspace, job.target).without_dev(), workspace)
-            )
+            native = runtime or NativeRuntime.of(lock_for_this_machine(workspace, job.target).without_dev(), workspace)
+            self._launcher = launcher.native(job, native)
         if self._snapshot:
             options = [*self._launcher.step_options, f"--snapshot={self._record.folder}"]
             self._launcher = replace(self._launcher, step_options=options)
@@ -115,7 +115,8 @@ class Submission:
         self._record.write(self._scheduler.name, needs)
         try:
             code = self._save_code()
-            self._prepare()
+            self._launcher.prepare(self._job, self._workspace)
+            (self._record.folder / MARKS / STARTED).unlink(missing_ok=True)  # that was --prepare, and not the job
             self._describe(code, saved_lock)
             ticket = self._scheduler.submit(self._job, self.script, self._record)
         except BaseException:
@@ -164,36 +165,36 @@ class Submission:
         job, project = self._job, self._workspace.project
         if saved_lock:
             saved_lock.write()
-        packages = describing.packages_of(job, self._launcher, saved_lock.folder if saved_lock else None)
+        packages = self._launcher.packages(job.target.name, saved_lock.folder if saved_lock else None)
         if packages.unlocked:
             messages.warn(f"The job also has {messages.some_of(packages.unlocked)}, installed by hand and in no lock.")
         Description(
             name=job.name,
-            submitted=describing.now(),
+            submitted=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             scheduler=self._scheduler.name,
             project=str(project.root) if project else None,
             folder=str(job.folder),
             command=list(job.command),
             code=code,
             environment=packages,
-            resources=describing.resources_of(job),
-            settings=describing.settings_of(job, self._settings),
+            resources=Resources(job.nodes, job.gpus, job.cpus, job.mebibytes, job.processes, job.seconds),
+            settings=_as_chosen(job, self._settings),
             launch=Launching(job.launch.kind, list(job.launch.frameworks), job.launch.backend),
             rerun_of=self._earlier.name if self._earlier else None,
         ).write(self._record.folder)
 
-    def _prepare(self) -> None:
-        runtime = self._launcher.runtime
-        if runtime is None:
-            return
-        if not isinstance(runtime, NativeRuntime):
-            runtime.prepare()
-        if self._launcher.python:
-            self._launcher.python.install(self._workspace)
-        if self._launcher.kit:
-            self._launcher.kit.write(self._home)
-        launcher.run_preparation(self._job, self._launcher)
-        (self._record.folder / MARKS / STARTED).unlink(missing_ok=True)  # that was --prepare, and not the job
+
+def _as_chosen(job: Job, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What was left to be chosen is written as it was chosen, so that `rerun` chooses nothing."""
+    kept = {key: value for key, value in settings.items() if key != "profile"}
+    kept |= {"target": job.target.name, "name": job.name, "gpus": job.gpus, "env": list(job.variables)}
+    if job.nodes > 1 or job.gpus > 1:  # today's script may use another framework
+        kept |= {"torchrun": job.torchrun, **({"backend": job.backend} if job.backend else {})}
+    for key in kept.keys() & {"image_from", "registry"}:
+        kept[key] = secrets.without_credentials(kept[key])
+    if job.prepare and secrets.is_in_command(job.prepare, job.environ):
+        kept["prepare"] = secrets.hidden(job.prepare)
+    return kept
 
 
 def job_for(

@@ -12,7 +12,7 @@ from typing import Any
 from accelenv.base import secrets, units
 from accelenv.base.errors import BadInput
 from accelenv.hardware import accelerators
-from accelenv.jobs.launching import choice
+from accelenv.jobs import launching
 from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend as backends
 from accelenv.runtimes.images.options import variable_name
@@ -47,7 +47,7 @@ class Job:
     cpus: int | None
     mebibytes: int | None
     processes: int
-    launch: choice.LaunchChoice
+    launch: launching.LaunchChoice
     seconds: int | None
     array: units.Array | None
     resume: ResumePolicy | None
@@ -71,7 +71,7 @@ class Job:
         settings: Mapping[str, Any],
         target: Target,
         environ: Mapping[str, str],
-        launch: choice.LaunchChoice | None = None,
+        launch: launching.LaunchChoice | None = None,
     ) -> Job:
         """`settings` are the profile's, with the flags on top. `launch` is an earlier job's, whose code may be gone."""
         _require_runnable(command)
@@ -96,7 +96,7 @@ class Job:
                 f"The {target.name} target would leave the GPUs idle: none of its frameworks can use them.",
                 "Give `--gpus 0`, or pin a version that has a build for this GPU.",
             )
-        launch = launch or choice.choose(command, settings, target, gpu_count, Path.cwd(), environ)
+        launch = launch or launching.choose(command, settings, target, gpu_count, Path.cwd(), environ)
         processes = launch.processes
         seconds = units.seconds(settings["time"]) if "time" in settings else None
         return cls(
@@ -129,7 +129,7 @@ class Job:
 
     @property
     def torchrun(self) -> bool:
-        return self.launch.kind == choice.TORCHRUN
+        return self.launch.kind == launching.TORCHRUN
 
     @property
     def kubernetes_resource(self) -> str:

@@ -1,7 +1,7 @@
 """A copy of accelenv's own code for jobs to run, so that an upgrade can't change a job that is in the queue.
 
-The login node's Python may not exist on a compute node. So the environment's Python runs this copy, or the one of
-own_python.py if that is too old.
+The login node's Python may not exist on a compute node. So the environment's Python runs this copy, or a JobPython
+if that is too old.
 """
 
 from __future__ import annotations
@@ -12,9 +12,13 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base import resources
+from accelenv.base import lease, progress, resources
 from accelenv.base.home import Home
+from accelenv.environments.store import Environment
+from accelenv.knowledge.platforms import Platform, version_numbers
+from accelenv.model.lock import Lock
 from accelenv.project.locks import Locks
+from accelenv.project.workspace import Workspace, locks_in
 
 _MAIN = b"""import os
 
@@ -23,6 +27,9 @@ from accelenv.__main__ import main
 
 main()
 """
+_PYTHON_NAME = "job-python"
+# accelenv runs on 3.10 only with tomli, which the login node's Python may not have for the kit to copy.
+_OLDEST_FOR_THE_KIT = (3, 11)
 
 
 class Kit(NamedTuple):
@@ -55,14 +62,59 @@ def _sources() -> dict[str, Path]:
     for name in ("accelenv", "accelenv_guest", "pynvml", "tomli"):
         spec = importlib.util.find_spec(name)
         if spec and spec.origin:
-            origin = Path(spec.origin)
-            top = origin.parent.parent if spec.submodule_search_locations else origin.parent
-            paths = _code_and_tables(origin.parent) if spec.submodule_search_locations else [origin]
+            top, paths = Path(spec.origin).parent, [Path(spec.origin)]
+            if spec.submodule_search_locations:  # a package
+                top, paths = top.parent, [*top.rglob("*.py"), *top.rglob("*.toml")]
             found |= {
                 str(path.relative_to(top)): path for path in paths if not path.is_relative_to(top / name / "data")
             }
     return found
 
 
-def _code_and_tables(package: Path) -> list[Path]:
-    return [*package.rglob("*.py"), *package.rglob("*.toml")]
+class JobPython(NamedTuple):
+    """A small environment with only the Python of accelenv's cpu target, and the packages that it needs."""
+
+    lock: Lock
+    environment: Environment
+
+    @classmethod
+    def needed_for(cls, lock: Lock, workspace: Workspace) -> JobPython | None:
+        """Return None if the lock's own Python can run the kit."""
+        if version_numbers(lock.python_version) >= _OLDEST_FOR_THE_KIT:
+            return None
+        own = _only_python(lock.platform)
+        return cls(own, Environment(workspace.home.environments / f"{_PYTHON_NAME}-{own.digest[:12]}"))
+
+    def is_whole(self) -> bool:
+        from accelenv.environments.inspection import files, packages
+
+        prefix = self.environment.prefix
+        if self.environment.receipt() is None:
+            return False
+        # A scratch disk may have purged some files, and the job would find out hours later.
+        installed = packages.installed(prefix)
+        has_all = {each.name for each in installed} >= {each.name for each in self.lock.conda}
+        return has_all and not files.damaged(prefix, installed, read_contents=False)
+
+    def install(self, workspace: Workspace) -> None:
+        from accelenv.environments import installer
+        from accelenv.network.sources import Sources
+        from accelenv.tools.conda import Conda
+
+        if not self.is_whole():
+            with lease.hold(workspace.home) as held:
+                if not self.is_whole():  # whoever held the lease may have made it
+                    conda = Conda(held, Sources.from_settings(workspace.environ))
+                    if self.environment.receipt():  # whatever purged it has been in the cache too
+                        conda.evict(self.lock.conda)
+                    self.environment.delete()
+                    with progress.step("installing a newer Python for accelenv's own part of the job") as update:
+                        conda.install(self.lock, self.environment.prefix, update)
+                    installer.finish(self.lock, self.environment, held, workspace.environ)
+        self.environment.note_use()
+
+
+def _only_python(platform: Platform) -> Lock:
+    """Cut the shipped cpu lock down to Python and what it depends on, so nothing has to be solved."""
+    lock = locks_in(resources.TARGETS).lock("cpu", platform.name).only_python()
+    return lock._replace(target=lock.target._replace(name=_PYTHON_NAME))

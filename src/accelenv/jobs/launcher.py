@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,12 @@ from typing import Any
 
 from accelenv.base import messages, processes
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed
+from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
 from accelenv.jobs import quoting
+from accelenv.jobs.description import Packages
 from accelenv.jobs.job import Job
-from accelenv.jobs.kit import Kit
-from accelenv.jobs.own_python import JobPython
+from accelenv.jobs.kit import JobPython, Kit
 from accelenv.jobs.step import container
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
@@ -27,6 +29,7 @@ from accelenv.runtimes.runtime import Runtime
 
 # Where libraries keep what `--prepare` fetches. PBS passes no variable on, and Apptainer shows few folders.
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "KERAS_HOME", "XDG_CACHE_HOME")
+_SIF_HEADER = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -43,18 +46,51 @@ class Launcher:
 
     def missing(self, job: Job) -> str:
         """The command that makes what the script needs, or "" if it is all there."""
-        if (self.python and not self.python.is_whole()) or self._lacks_environment_without_dev():
+        missing = self.runtime.missing() if self.runtime else ""
+        # `install` makes the environment that has the development packages.
+        lacks_dev = isinstance(self.runtime, NativeRuntime) and self.runtime.lock and self.runtime.lock.lacks_dev
+        if (self.python and not self.python.is_whole()) or (missing and lacks_dev):
             return f"accelenv submit {job.target.name} --gpus 0 -- true"  # only a real submission installs it
         if self.kit and not self.kit.is_whole():
             return f"accelenv install {job.target.name}"
-        return self.runtime.missing() if self.runtime else ""
+        return missing
 
-    def _lacks_environment_without_dev(self) -> bool:
-        """`install` makes the environment that has the development packages."""
+    def prepare(self, job: Job, workspace: Workspace) -> None:
+        """Make what the script needs, apart from a native environment, which comes before the job's record."""
+        if self.runtime is None:
+            return
+        if not isinstance(self.runtime, NativeRuntime):
+            self.runtime.prepare()
+        if self.python:
+            self.python.install(workspace)
+        if self.kit:
+            self.kit.write(workspace.home)
+        if job.prepare:
+            self._run_preparation(job)
+
+    def _run_preparation(self, job: Job) -> None:
+        """Runs `--prepare` here, where there is a network, in the job's own environment and on the CPU."""
+        messages.say("preparing")
+        words = [word for word in self.accelenv if word not in self.device_flags]
+        words += preparing_step(job, self.step_options)
+        script = "\n".join([*job.setup, f"exec {quoting.bash_words(words)}"])
+        shell = ["bash", *(["--login"] if job.setup else []), "-c", script]  # `module` is a function of login shells
+        if status := processes.run(shell, {**job.environ, **self.exports}, stdout=processes.STDERR):
+            raise CheckFailed(
+                f"--prepare ended with status {status}, so nothing was submitted.", "Its output is above."
+            )
+
+    def packages(self, target: str, saved_lock: Path | None) -> Packages:
         runtime = self.runtime
-        return bool(
-            isinstance(runtime, NativeRuntime) and runtime.lock and runtime.lock.lacks_dev and runtime.missing()
-        )
+        if isinstance(runtime, NativeRuntime) and (lock := runtime.lock):
+            by_hand = sorted(map(str, unlocked.find(lock, runtime.environment)))
+            prefix = str(runtime.environment.prefix)
+            return Packages(target, lock.digest, lock.platform.name, prefix, str(saved_lock), by_hand)
+        if isinstance(runtime, ApptainerRuntime):
+            wanted = runtime.wanted
+            digest = None if wanted.source else wanted.recipe.lock.digest
+            return Packages(target, digest, image=str(wanted.path), image_digest=sif_digest(wanted.path))
+        return Packages(target, image=self.image, image_digest=self.image.partition("@")[2])
 
 
 def native(job: Job, runtime: NativeRuntime) -> Launcher:
@@ -117,20 +153,12 @@ def _exports(workspace: Workspace) -> dict[str, str]:
     return {"ACCELENV_HOME": str(workspace.home.root), **site, **caches}
 
 
-def run_preparation(job: Job, launcher: Launcher) -> None:
-    """Runs `--prepare` here, where there is a network, in the job's own environment and on the CPU."""
-    if not job.prepare:
-        return
-    messages.say("preparing")
-    words = [word for word in launcher.accelenv if word not in launcher.device_flags]
-    script = "\n".join(
-        [*job.setup, f"exec {quoting.bash_words([*words, *preparing_step(job, launcher.step_options)])}"]
-    )
-    shell = ["bash", *(["--login"] if job.setup else []), "-c", script]  # `module` is a function of login shells
-    if status := processes.run(shell, {**job.environ, **launcher.exports}, stdout=processes.STDERR):
-        raise CheckFailed(f"--prepare ended with status {status}, so nothing was submitted.", "Its output is above.")
-
-
 def preparing_step(job: Job, options: Sequence[str] = ()) -> list[str]:
     backend = [f"--backend={job.backend}"] if job.backend else []
     return ["step", "--gpus=0", *options, *backend, "--", "sh", "-c", job.prepare or ""]
+
+
+def sif_digest(path: Path) -> str:
+    """The header has the image's own UUID and the size of each part, so gigabytes need not be read."""
+    with path.open("rb") as file:
+        return f"sif-header:{hashlib.sha256(file.read(_SIF_HEADER)).hexdigest()}"

@@ -20,6 +20,7 @@ KEYS: dict[str, type] = {
     **dict.fromkeys(("image", "offline", "resume", "snapshot"), bool),
     **dict.fromkeys(("modules", "setup", "directives", "mounts", "env"), list),
 }
+_ALIASES = {"partition": "queue", "module": "modules", "directive": "directives", "mount": "mounts"}
 _EXAMPLES = {str: 'text in quotes, as in "20m"', int: "a whole number", bool: "true or false", list: "a list of texts"}
 
 
@@ -48,10 +49,7 @@ def load(name: str | None, environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _setting(written: str, value: Any, place: str) -> tuple[str, Any]:
-    key = {"partition": "queue", "module": "modules", "directive": "directives", "mount": "mounts"}.get(
-        written, written
-    )
-    key = key.replace("-", "_")
+    key = _ALIASES.get(written, written).replace("-", "_")
     if key not in KEYS:
         guess = "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(key, KEYS, 1))
         raise BadInput(f"{place} has the unknown setting {written!r}.", f"{guess}They are {', '.join(sorted(KEYS))}.")

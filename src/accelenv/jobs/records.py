@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from accelenv.base.errors import BadInput
@@ -17,6 +18,7 @@ from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, write_files
 from accelenv.jobs import description, quoting
+from accelenv.jobs.description import Description
 from accelenv.jobs.states import indices_in, seconds_in
 
 FORMAT = 1
@@ -71,10 +73,8 @@ class Record:
             match = re.search(pattern, script, re.MULTILINE)
             return match[1] if match else None
 
-        folder, limit = (
-            in_script(r"^ *cd (.+) \|\| exit$"),
-            in_script(r"^#(?:SBATCH --|PBS -l wall)time=(\d+:\d+:\d+)$"),
-        )
+        folder = in_script(r"^ *cd (.+) \|\| exit$")
+        limit = in_script(r"^#(?:SBATCH --|PBS -l wall)time=(\d+:\d+:\d+)$")
         return Outline(
             name=self.folder.name.rsplit("-", 3)[0],
             folder=Path(quoting.from_bash(folder)) if folder else None,
@@ -101,3 +101,85 @@ def read_all(home: Home) -> Iterator[tuple[Record, str, list[str]]]:
             raise
         except (BadInput, KeyError, TypeError):
             continue
+
+
+@dataclass(frozen=True)
+class RecordedJob:
+    record: Record
+    scheduler: str
+    id: str  # the first. Empty while it is being submitted
+    submitted: float
+    outline: Outline
+    description: Description | None  # None if it is damaged, or if the first release submitted the job
+
+    def belongs_to(self, project: Path | None) -> bool:
+        """Without a description, a job is shown wherever it could belong."""
+        if self.description:
+            theirs = self.description.project
+            return (
+                os.path.realpath(theirs) == os.path.realpath(project) if theirs and project else not (theirs or project)
+            )
+        folder = self.outline.folder
+        return not (folder and project) or Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(project))
+
+
+@dataclass(frozen=True)
+class DamagedRecord:
+    record: str
+    problem: str
+    ids: tuple[str, ...] = ()
+
+
+def history(home: Home) -> tuple[list[RecordedJob], list[DamagedRecord]]:
+    """Every job that this home has a record of, the oldest first. One that is damaged doesn't hide the others.
+
+    A job may be in both lists, if only its description is damaged.
+    """
+    entries, damaged = [], []
+    for folder in sorted(home.jobs.glob("*")):
+        # A script from `submit --dry-run` makes a folder too, with none of these.
+        if not any(os.path.lexists(folder / name) for name in (_RECORD, "job.sh", "job.yaml", description.FILE)):
+            continue
+        record, described, scheduler, problems = Record(folder), None, None, []
+        try:
+            described = description.read(folder)
+            scheduler = described and described.scheduler
+        except BadInput as error:
+            problems.append(error.problem)
+        try:
+            scheduler = _scheduler(folder / _RECORD)
+        except BadInput as error:
+            problems.append(error.problem)
+        ids = record.ids()
+        if os.path.lexists(folder / "ids") and not re.fullmatch(r"(\w[\w.;\[\]-]* )+", " ".join([*ids, ""])):
+            problems.append(f"{folder / 'ids'} is not a list of ids.")
+        damaged += [DamagedRecord(folder.name, problem, tuple(ids)) for problem in problems]
+        if scheduler:
+            submitted = _submitted(record, described)
+            entries.append(
+                RecordedJob(record, scheduler, ids[0] if ids else "", submitted, record.outline(), described)
+            )
+    return sorted(entries, key=lambda each: (each.submitted, _written(each.record))), damaged
+
+
+def _scheduler(path: Path) -> str:
+    document = read_json(path)
+    if not isinstance(document, dict) or not isinstance(scheduler := document.get("scheduler"), str):
+        raise BadInput(f"{path} is damaged: it names no scheduler.", "Remove its folder.")
+    require_format(document.get("format"), FORMAT, path)
+    return scheduler
+
+
+def _submitted(record: Record, described: Description | None) -> float:
+    with contextlib.suppress(ValueError, OverflowError):
+        if described:
+            return datetime.fromisoformat(described.submitted.replace("Z", "+00:00")).timestamp()
+        return time.mktime(time.strptime("-".join(record.folder.name.split("-")[-3:-1]), "%Y%m%d-%H%M%S"))
+    return _written(record)
+
+
+def _written(record: Record) -> float:
+    """It orders the jobs of one second."""
+    with contextlib.suppress(OSError):
+        return (record.folder / _RECORD).stat().st_mtime
+    return 0

@@ -1,4 +1,4 @@
-"""How the code differed from its commit at submission: a diff for people, and the files themselves for `rerun`."""
+"""How the code differed from its commit at submission: a diff for people, and the files that `rerun` restores."""
 
 from __future__ import annotations
 
@@ -8,20 +8,24 @@ import hashlib
 import json
 import os
 import re
+import stat
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from accelenv.base import secrets
-from accelenv.base.errors import BadInput
+from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.formats import require_format
+from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, write_files
 from accelenv.jobs.code import tree
+from accelenv.jobs.code.snapshot import Snapshot, SnapshotPlan, listed
 from accelenv.jobs.code.tree import Tree
+from accelenv.jobs.description import Code
 from accelenv.tools import git
 
 FORMAT = 1
 DIFF = "changes.diff"
-DELETED = "deleted"
+_DELETED = "deleted"
 _FILE = "changes.json"
 _MOST_SAVED = 10**6  # bytes, for each job
 _MOST_READ = 100 * 10**6
@@ -42,11 +46,11 @@ class Changes:
         return base64.b64decode(self.saved[name]) if name in self.saved else None
 
 
-def digest(content: bytes) -> str:
+def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def text_of(path: Path) -> bytes | None:
+def _text_of(path: Path) -> bytes | None:
     """Return None for data, which is binary or large, and for what can't be read."""
     try:
         if not path.is_file() or path.stat().st_size > tree.LARGEST_FILE:
@@ -76,14 +80,14 @@ def record(code: Tree, folder: Path) -> tuple[str | None, list[str]]:
     # Code comes first, so that a folder of results can't take its room.
     for name in sorted(names, key=lambda name: not name.endswith(tree.SOURCES))[: tree.MOST_FILES]:
         exists = os.path.lexists(code.root / name)
-        content = text_of(code.root / name) if exists else b""
+        content = _text_of(code.root / name) if exists else b""
         if content is None or tree.is_lock(name):
             diff.append(f"# {name}: left out, as data or a lock\n")
             continue
         if (unread := unread - len(content)) < 0:
             changes.is_complete &= not name.endswith(tree.SOURCES)
             break
-        changes.digests[name] = digest(content) if exists else DELETED
+        changes.digests[name] = _digest(content) if exists else _DELETED
         if not code.repositories:
             continue
         inner, own_name = differing.get(name, ("", ""))
@@ -108,21 +112,18 @@ def copy(earlier: Path, folder: Path) -> None:
     write_files({folder / name: (earlier / name).read_bytes() for name in (_FILE, DIFF) if (earlier / name).exists()})
 
 
-def read(folder: Path) -> Changes:
+def _read(folder: Path) -> Changes:
     path = folder / _FILE
     document = read_json(path)
     try:
         require_format(document.pop("format"), FORMAT, path)
         changes = Changes(**document)
-        if all(digest(changes.content(name) or b"") == changes.digests[name] for name in _kept(changes)):
+        kept = [name for name in changes.saved if changes.digests[name] != _DELETED]
+        if all(_digest(changes.content(name) or b"") == changes.digests[name] for name in kept):
             return changes
     except (AttributeError, KeyError, TypeError, ValueError):
         pass
     raise BadInput(f"{path} is damaged.")
-
-
-def _kept(changes: Changes) -> list[str]:
-    return [name for name in changes.saved if changes.digests[name] != DELETED]
 
 
 def _may_hold_secret(name: str, content: bytes) -> bool:
@@ -134,3 +135,62 @@ def _diff(name: str, before: bytes, after: bytes) -> str:
     old, new = (each.decode(errors="replace").splitlines(keepends=True) for each in (before, after))
     lines = difflib.unified_diff(old, new, f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null")
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def restored(code: Code, job_folder: Path, home: Home) -> Snapshot | None:
+    """The code of an earlier job: in its snapshot, still in the folder, or from its commit and the saved changes.
+
+    Return None if the job had no snapshot and needs none. Raise MachineCannot if the code can't be had.
+    """
+    try:
+        if code.snapshot and (stored := Snapshot.stored(SnapshotPlan.read(job_folder))):
+            return stored
+        then = _read(job_folder)
+    except BadInput as error:
+        raise MachineCannot(error.problem) from None
+    if code.snapshot and not then.commits:
+        raise MachineCannot(f"its snapshot, {code.snapshot}, is damaged or gone.")
+    if not then.is_complete:
+        raise MachineCannot(f"{code.root} had too many files outside git to note what they were.")
+    today = Tree.of(Path(code.root), home.root)
+    old, committed = _differences(then, today)
+    added = {name for name in today.files if name not in committed and name not in then.digests}
+    if not old and not code.snapshot:
+        return None
+    files = {name: _text_of(today.root / name) for name in today.files if name not in added} | old
+    texts = {name: content for name, content in files.items() if content is not None}
+    return Snapshot(today.root, texts, [name for name in texts if name.endswith(tree.SOURCES)])
+
+
+def _differences(then: Changes, today: Tree) -> tuple[dict[str, bytes | None], set[str]]:
+    """Return the earlier content of each text file that differs today, and the names that the commits have."""
+    old: dict[str, bytes | None] = {}
+    committed, lost = set(), []
+    for inner, commit in then.commits.items():
+        folder = today.root / inner
+        if not git.has_commit(folder, commit):
+            raise MachineCannot(f"git is missing, or doesn't find the commit {commit} in {folder}.")
+        files = git.files_at(folder, commit)
+        committed |= {os.path.join(inner, name) for name in files}
+        for name in files.keys() & set(git.differing(folder, commit)):
+            (mode, size), whole_name = files[name], os.path.join(inner, name)
+            if whole_name in then.digests or tree.is_lock(whole_name) or size > tree.LARGEST_FILE:
+                continue
+            content = None if stat.S_ISLNK(mode) else git.content_at(folder, commit, name)
+            if content is None:
+                lost.append(whole_name)
+            elif tree.is_text(content) and len(content) <= tree.LARGEST_FILE:
+                old[whole_name] = content
+    for name, earlier in then.digests.items():
+        content = _text_of(today.root / name)
+        if earlier == _DELETED:
+            committed.discard(name)
+            if content is not None:
+                old[name] = None
+        elif content is None or _digest(content) != earlier:
+            old[name] = then.content(name)
+            if old[name] is None:
+                lost.append(name)
+    if lost:
+        raise MachineCannot(f"these files have changed, and no copy was kept: {listed(sorted(lost))}.")
+    return old, committed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -30,14 +31,10 @@ class Tree(NamedTuple):
 
     @classmethod
     def of(cls, root: Path, home: Path) -> Tree:
+        if not git.top_folder(root):
+            return cls(root, list(itertools.islice(_walk(root, home), MOST_FILES + 1)), [], [])
         tree = cls(root, [], [], [])
-        if git.top_folder(root):
-            tree._add_repository("", home)
-        else:
-            for name in _walk(root, home):
-                tree.files.append(name)
-                if len(tree.files) > MOST_FILES:
-                    break
+        tree._add_repository("", home)
         return tree
 
     def _add_repository(self, inner: str, home: Path) -> None:

@@ -162,7 +162,11 @@ def _sighting(record: Record, rows: Sequence[Row]) -> Sighting:
     ours = [row for row in rows if f"/{record.folder.name}/job.sh" in row["Command"]]
     if rows and not ours:
         return unproven(rows[0]["Name"] == record.outline().name, rows[0]["Command"])
-    return Sighting([_task(record, row, index) for row in ours for index in indices_in(row["ArrayTaskID"]) or [None]])
+    tasks = []
+    for row in ours:
+        indices = indices_in(row["ArrayTaskID"])
+        tasks += [_task(record, row, index) for index in indices] or [_task(record, row, None)]
+    return Sighting(tasks)
 
 
 def _task(record: Record, row: Row, index: int | None) -> Task:

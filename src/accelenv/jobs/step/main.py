@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 import re
 import socket
 import sys
@@ -13,7 +12,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelenv.base import messages, resources, verbose
+from accelenv.base import messages, processes, resources, verbose
 from accelenv.base.errors import AccelenvError, MachineCannot
 from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
@@ -88,13 +87,8 @@ def _plan(
     facts = gpus.collect(environ) if options.gpus else gpus.Gpus()
     if options.gpus:
         device_check.require_usable(target, facts, options.gpus, environ)
-    request = plan.Request(
-        target,
-        Device(target.device if options.gpus else "cpu"),
-        options.backend,
-        facts,
-        with_project_code=not options.snapshot,
-    )
+    device = Device(target.device if options.gpus else "cpu")
+    request = plan.Request(target, device, options.backend, facts, with_project_code=not options.snapshot)
     runtime = NativeRuntime(workspace, request, environment)
     runtime.prepare()
     variables = runtime.variables(environ)
@@ -105,7 +99,7 @@ def _plan(
         command = snapshot.enter(options.snapshot, command, variables, receipt.versions["python"], stack)
 
     # The login node's values, and PBS's, know nothing of the ranks.
-    threads = max(1, (options.cpus or len(os.sched_getaffinity(0))) // (options.processes or 1))
+    threads = max(1, (options.cpus or processes.usable_cores()) // (options.processes or 1))
     variables |= dict.fromkeys(_THREADS, str(threads))
     variables.setdefault("PYTHONUNBUFFERED", "1")  # or the log stays empty, and a kill loses it
     if options.resume:

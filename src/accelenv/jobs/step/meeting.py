@@ -95,7 +95,7 @@ def _cards(state: State, ranks: Sequence[int]) -> list[dict[str, Any]]:
         absent = [str(rank) for rank in ranks if f"node-{rank}.json" not in present]
         if not absent:
             return [json.loads((state.folder / f"node-{rank}.json").read_text()) for rank in ranks]
-        if state.announced("failed"):
+        if state.failure():
             raise CheckFailed("Another node of this job failed.", "Its message is in this log.")
         if time.monotonic() > deadline:
             raise MachineCannot(

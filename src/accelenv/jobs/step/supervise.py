@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base import execute, messages, processes, signals
+from accelenv.base.folders import children
 from accelenv.jobs.step import node_report
 
 PAUSED = 75  # EX_TEMPFAIL: saved, and not finished
@@ -30,19 +30,15 @@ class State(NamedTuple):
     def paused(self) -> Path:
         return self.folder / "paused"
 
-    def announce(self, subject: str, number: int) -> None:
-        (self.folder / f"{subject}={number}").touch()  # in the name, so that nobody reads half of it
-
-    def announced(self, subject: str) -> int | None:
-        with contextlib.suppress(OSError):
-            # Listed, not opened: NFS remembers for longer that a name was absent.
-            found = [name.partition("=")[2] for name in os.listdir(self.folder) if name.startswith(f"{subject}=")]
-            return max(map(int, found), default=None)
-        return None
-
     def report_failure(self, status: int) -> None:
         with contextlib.suppress(OSError):
-            self.announce("failed", status)
+            (self.folder / f"failed={status}").touch()  # in the name, so that nobody reads half of it
+
+    def failure(self) -> int | None:
+        """The highest status that any node has reported."""
+        # Listed, not opened: NFS remembers for longer that a name was absent.
+        names = (path.name for path in children(self.folder))
+        return max((int(name.partition("=")[2]) for name in names if name.startswith("failed=")), default=None)
 
 
 def run(command: list[str], variables: dict[str, str], state: State, *, resumable: bool, stop_at: float | None) -> int:
@@ -82,7 +78,7 @@ def _watch(child: processes.Child, received: list[int], state: State, resumable:
             state.stop.touch()
             messages.report("time is nearly up: the program has been told to save")
             told = True
-        if (failure := state.announced("failed")) and not state.paused.exists():
+        if (failure := state.failure()) and not state.paused.exists():
             return failure  # which ends the program: it would wait for the failed node until the time limit
     if resumable and status == PAUSED:
         state.paused.touch()

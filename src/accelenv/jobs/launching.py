@@ -1,20 +1,22 @@
-"""The choice between torchrun, one process on each node, and a launcher that the command already has."""
+"""How a job's command is started: by torchrun, once on each node, or by a launcher that it already has.
+
+The command and its files are read, and never run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
-from accelenv.jobs.launching import frameworks
 from accelenv.jobs.step.ranks import DIRECT, FIRST_NODE, LAUNCHER
 from accelenv.model.targets import Target
-from accelenv.repository import imports as sources
 from accelenv.repository import shell
+from accelenv.repository.imports import Usage, usage_by_depth
 from accelenv.runtimes import keras_backend
 
 TORCHRUN = "torchrun"
@@ -26,6 +28,23 @@ _LAUNCHERS = {
 }
 # These listen on port 29500 unless an option says otherwise. torchrun also takes its port from a variable.
 _PORT_OPTIONS = {"accelerate": "--main_process_port", "deepspeed": "--master_port"}
+# What shows the framework that trains. Importing one says little: JAX programs load data with the other two.
+_DISTRIBUTES = {
+    "torch": "torch.distributed torch.nn.parallel",
+    "jax": "jax.distributed jax.pmap jax.sharding jax.shard_map jax.make_mesh",
+    "tensorflow": "tensorflow.distribute",
+}
+_TRAINS = {
+    "torch": "torch.nn torch.optim lightning pytorch_lightning accelerate deepspeed transformers.Trainer trl",
+    "jax": "jax.grad jax.value_and_grad jax.jit flax optax equinox haiku",
+    "tensorflow": "tensorflow.GradientTape tensorflow.keras tensorflow.estimator tf_keras",
+}
+_COMPUTES = {"torch": "torch torchvision timm transformers", "jax": "jax", "tensorflow": "tensorflow"}
+_ONLY_DATA = (
+    "torch.utils torchvision.datasets torchvision.transforms tensorflow.data tensorflow.io tensorflow.image "
+    "tensorflow.config tensorflow.summary tensorflow.keras.datasets keras.datasets keras.utils"
+)
+_KERAS = "keras keras_hub keras_nlp keras_cv"
 
 
 @dataclass(frozen=True)
@@ -75,11 +94,11 @@ def choose(
     if asked > 1 and (own or not wanted):
         raise BadInput("Without accelenv's torchrun, the command runs once on each node.", "Drop --processes.")
 
-    levels = sources.usage_by_depth([*calls, *_launched(launchers, folder)], [folder, folder / "src"])
+    levels = usage_by_depth([*calls, *_launched(launchers, folder)], [folder, folder / "src"])
     ambient = keras_backend.choose(settings.get("backend"), target, Home.locate(environ, in_image=False), environ).name
     in_command = _backend_in_command(calls, levels, target, settings.get("backend") or environ.get("KERAS_BACKEND"))
     backend = in_command or ambient
-    found = frameworks.find(levels, target, backend, settings.get("backend"))
+    found = _framework_use(levels, target, backend, settings.get("backend"))
     training = [name for name in target.backends if name in found.frameworks or (found.uses_keras and name == backend)]
     if own:
         return _by_own_launcher(own, training, nodes, is_several)
@@ -119,7 +138,7 @@ def _launched(launchers: Sequence[shell.Call], folder: Path) -> list[shell.Call]
 
 
 def _backend_in_command(
-    calls: Sequence[shell.Call], levels: Sequence[sources.Usage], target: Target, variable: str | None
+    calls: Sequence[shell.Call], levels: Sequence[Usage], target: Target, variable: str | None
 ) -> str:
     """Return the Keras backend that the program or its shell sets. `variable` is KERAS_BACKEND before either."""
     in_shell = next((call.keras_backend for call in reversed(calls) if call.keras_backend), "")
@@ -141,3 +160,45 @@ def _by_own_launcher(call: shell.Call, training: Sequence[str], nodes: int, is_s
             f'In a script or in `sh -c`, give it `{option} "$MASTER_PORT"`.'
         )
     return LaunchChoice(kind, 1, training, note=note if is_several else "", warning=warning)
+
+
+class FrameworkUse(NamedTuple):
+    frameworks: list[str]  # several if the program speaks as much for each, and none if nothing is known
+    reason: str
+    uses_keras: bool = False
+
+
+def _framework_use(levels: Sequence[Usage], target: Target, keras_backend: str, flag: str | None) -> FrameworkUse:
+    """`levels` start with the script's own. `keras_backend` is what Keras would run on, and `flag` is --backend."""
+    names = [{name for name in level.names if not _is_under(name, _ONLY_DATA)} for level in levels]
+    everything = set().union(*names)
+    used = {name for name in everything if "." in name}  # more than a bare import
+    uses_keras = any(_is_under(name, f"{_KERAS} tensorflow.keras") for name in used)
+    if len(target.backends) == 1:
+        return FrameworkUse(list(target.backends), f"{target.name} has only {target.backends[0]}", uses_keras)
+    by_keras = FrameworkUse([keras_backend], f"the program uses Keras on {keras_backend}", True)
+    for level in names:
+        if found := _match(level, _DISTRIBUTES, target, flag) or _match(level, _TRAINS, target, flag):
+            return found._replace(uses_keras=uses_keras)
+        if any(_is_under(name, _KERAS) for name in level & used):
+            return by_keras
+    if found := _match(used, _COMPUTES, target, flag):
+        return found
+    if flag:
+        return FrameworkUse([flag], f"--backend is {flag}")
+    if everything & set(_KERAS.split()):
+        return by_keras
+    return _match(everything, _COMPUTES, target, flag) or FrameworkUse([], "the program's framework can't be seen")
+
+
+def _match(names: Collection[str], signs: dict[str, str], target: Target, flag: str | None) -> FrameworkUse | None:
+    seen = {}
+    for framework in target.backends:
+        if matching := [name for name in names if _is_under(name, signs.get(framework, ""))]:
+            seen[framework] = min(matching)
+    seen = {flag: seen[flag]} if flag and flag in seen else seen
+    return FrameworkUse(list(seen), f"the program uses {' and '.join(seen.values())}") if seen else None
+
+
+def _is_under(name: str, packages: str) -> bool:
+    return any(f"{name}.".startswith(f"{package}.") for package in packages.split())
