@@ -86,8 +86,8 @@ def simulate(
     """Run a torch or Keras program on a simulated GPU, to find what a real one would refuse."""
     from accelenv.base.textfiles import write_files
     from accelenv.commands import simulate as simulating
+    from accelenv.simulation.card import memory_in_bytes
     from accelenv.simulation.session import Simulation
-    from accelenv.simulation.sizes import memory_in_bytes
 
     if report and not os.access(report.parent, os.W_OK):
         raise BadInput(f"Can't write {report}.", "Choose a file in a folder that exists.")

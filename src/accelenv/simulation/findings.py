@@ -11,8 +11,8 @@ Event = dict[str, Any]
 
 # What an error can end. One that ends a child can go on to end the program, and the last that it ended is reported.
 _ENDINGS = ("callback", "task", "thread", "process", "test", "program")
-# Who can catch one. The first two don't mean that anything is wrong.
-HARMLESS_CATCHERS = ("library", "test")
+# Of those who can catch one, these don't mean that anything is wrong.
+_HARMLESS_CATCHERS = ("library", "test")
 
 
 class Findings:
@@ -32,6 +32,8 @@ class Findings:
         faults = [each for each in merged if each["event"] == "fault"]
         self.faults = [each for each in faults if not _was_caught(each)]
         self.caught_faults = [each for each in faults if _was_caught(each)]
+        self.expected = [each for each in self.caught_faults if is_harmless(each)]
+        self.swallowed = [each for each in self.caught_faults if not is_harmless(each)]
         self.limits = [each for each in merged if each["event"] == "limit"]
         self.warnings = _distinct(self.all("warning"), order=self.all("warning"))
         escapes = ({"reason": each["reason"], "at": each["at"]} for each in self.all("escaped"))
@@ -84,13 +86,17 @@ def _slipped_through(error: Event) -> Event:
     return {**error, **unknown, "event": "limit", "id": "cannot-simulate", "message": error["limit"]}
 
 
+def is_harmless(event: Event) -> bool:
+    return event["caught_by"] in _HARMLESS_CATCHERS
+
+
 def _was_caught(event: Event) -> bool:
     return not (event["ended"] or event.get("repaired"))
 
 
 def _gravity(event: Event) -> tuple[int, bool, bool]:
     ending = _ENDINGS.index(event["ended"]) if event["ended"] else -1
-    return ending, bool(event.get("repaired")), event["caught_by"] not in HARMLESS_CATCHERS
+    return ending, bool(event.get("repaired")), not is_harmless(event)
 
 
 def _identity(event: Event) -> str:

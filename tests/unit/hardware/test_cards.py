@@ -4,8 +4,7 @@ import pytest
 
 from accelenv.base.errors import BadInput
 from accelenv.hardware import cards
-from accelenv.simulation.card import advice_on_a_build, assumed_build
-from accelenv.simulation.sizes import memory_in_bytes
+from accelenv.simulation.card import advice_on_a_build, assumed_build, memory_in_bytes
 from support.locks import SHIPPED
 
 GIB = 1 << 30
