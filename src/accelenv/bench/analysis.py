@@ -21,6 +21,10 @@ class Series(NamedTuple):
         """Return the time of a whole step, including its transfer."""
         return float(self.points[batch]["step"] + self.points[batch]["transfer"])
 
+    def transfer_share(self) -> float:
+        """Return how much of a step the transfer takes, at the largest batch."""
+        return float(self.points[max(self.points)]["transfer"] / self.seconds(max(self.points)))
+
 
 def series_of(rows: list[Row]) -> list[Series]:
     found = []
@@ -50,14 +54,11 @@ def crossover(reference: Series, other: Series) -> int | None:
 def advice(series: list[Series]) -> list[str]:
     lines: list[str] = []
     for panel in panels(series):
-        lines += _about_devices(panel) if panel[0].comparison == "devices" else _about_the_cpu(panel)
+        if panel[0].comparison == "devices":
+            lines += (f"{device.model}: {line}" for device in panel[1:] for line in _about_device(panel[0], device))
+        else:
+            lines += _about_the_cpu(panel)
     return lines
-
-
-def _about_devices(panel: list[Series]) -> Iterator[str]:
-    cpu, *devices = panel
-    for device in devices:
-        yield from (f"{device.model}: {line}" for line in _about_device(cpu, device))
 
 
 def _about_device(cpu: Series, device: Series) -> Iterator[str]:
@@ -76,9 +77,8 @@ def _about_device(cpu: Series, device: Series) -> Iterator[str]:
             f"{name} wins from batch {winning}, and {gain}. Below that, launching kernels costs more than it saves: "
             "raise the batch size, or use `--device cpu`."
         )
-    largest = max(device.points)
-    if (share := device.points[largest]["transfer"] / device.seconds(largest)) > 0.25:
-        yield f"transfers take {share:.0%} of a step at {largest}. Move the data to {name} once, or pin it."
+    if (share := device.transfer_share()) > 0.25:
+        yield f"transfers take {share:.0%} of a step at {max(device.points)}. Move the data to {name} once, or pin it."
     if (first := max(point["first"] - point["step"] for point in device.points.values())) > 1:
         yield f"a first step on {name} takes {first:.0f} s more, to compile. Don't time it, and keep shapes fixed."
 
@@ -90,11 +90,10 @@ def _about_the_cpu(panel: list[Series]) -> Iterator[str]:
     for batch in dict.fromkeys(common[:1] + common[-1:]):
         best, second, *_ = sorted(measured, key=lambda each: each.seconds(batch))
         ratio = second.seconds(batch) / best.seconds(batch)
-        close = f"{best.side} and {second.side} are level"
-        parts.append(
-            f"at batch {batch}, "
-            + (f"{best.side} is {ratio:.1f} times as fast as {second.side}" if ratio > _NOISE else close)
-        )
+        if ratio > _NOISE:
+            parts.append(f"at batch {batch}, {best.side} is {ratio:.1f} times as fast as {second.side}")
+        else:
+            parts.append(f"at batch {batch}, {best.side} and {second.side} are level")
     if parts:
         setting = "OMP_NUM_THREADS" if panel[0].comparison == "threads" else "`--backend`"
         yield f"{title(panel)}: {'; '.join(parts)}. {setting} chooses."

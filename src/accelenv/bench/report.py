@@ -45,9 +45,7 @@ def as_text(series: list[Series]) -> str:
             times = [duration(each.seconds(batch)) if batch in each.points else "-" for batch in batches]
             first = duration(each.points[min(each.points)]["first"]) if each.points else "-"
             moved = each.points and each.comparison == "devices" and each is not panel[0]
-            transfer = (
-                f"{each.points[max(each.points)]['transfer'] / each.seconds(max(each.points)):.0%}" if moved else "-"
-            )
+            transfer = f"{each.transfer_share():.0%}" if moved else "-"
             wins = "" if each is panel[0] else str(analysis.crossover(panel[0], each) or "-")
             title = analysis.title(panel) if each is panel[0] else ""
             rows.append([title, each.side, *times, first, transfer, wins, each.ended or ""])
@@ -57,10 +55,8 @@ def as_text(series: list[Series]) -> str:
 
 
 def own_steps_as_text(result: dict[str, Any]) -> str:
-    seconds, names = (
-        result["seconds"],
-        {"data": "waiting for data", "transfer": "transfers", "compute": "compute", "total": "a step"},
-    )
+    seconds = result["seconds"]
+    names = {"data": "waiting for data", "transfer": "transfers", "compute": "compute", "total": "a step"}
     rows = [[name, duration(seconds[key]), f"{seconds[key] / seconds['total']:.0%}"] for key, name in names.items()]
     if result["first_step"]:
         rows.append(["the first step", duration(result["first_step"]), ""])

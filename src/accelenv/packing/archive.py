@@ -37,15 +37,13 @@ class Manifest(NamedTuple):
     project: str  # its name. Empty for one of accelenv's own targets
     sha256: dict[str, str]  # of each member
 
-    def dumps(self) -> bytes:
-        return json.dumps({"format": FORMAT, **self._asdict()}, indent=1).encode()
-
 
 def write(path: Path, manifest: Manifest, tool: Members, contents: Members) -> None:
     hashes = {
         name: sha256_of(source) if isinstance(source, Path) else hashlib.sha256(source).hexdigest()
         for name, source in contents.items()
     }
+    document = {"format": FORMAT, **manifest._replace(sha256=hashes)._asdict()}
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with draft.open("w+b") as file:
@@ -54,7 +52,7 @@ def write(path: Path, manifest: Manifest, tool: Members, contents: Members) -> N
                 _add(tar, tool)
             tool_size = file.tell() - _HEADER_SIZE
             with tarfile.open(fileobj=file, mode="w") as tar:
-                _add(tar, {MANIFEST: manifest._replace(sha256=hashes).dumps(), **contents})
+                _add(tar, {MANIFEST: json.dumps(document, indent=1).encode(), **contents})
             end = file.tell()
             fields = {
                 "format": FORMAT,
@@ -142,10 +140,7 @@ class Pack:
             raise self._damaged("damaged: its header can't be read") from None
         if (found := path.stat().st_size) != self.size:
             raise self._damaged(f"damaged: it has {found} bytes, and should have {self.size}")
-
-    @property
-    def contents_size(self) -> int:
-        return self.size - self._contents_at
+        self.contents_size = self.size - self._contents_at
 
     def verify(self) -> Manifest:
         with self.path.open("rb") as file:
