@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -40,48 +41,34 @@ from accelenv.project.workspace import Workspace
 @click.option("--user", metavar="UID[:GID]", help="In an image: run as this user.")
 @engine_option
 @click.pass_obj
-def test(
-    workspace: Workspace,
-    target: str,
-    native: bool,
-    image: bool,
-    python: str | None,
-    in_image: str | None,
-    device: str | None,
-    frameworks: str | None,
-    static: bool,
-    simulate: bool,
-    folder: Path | None,
-    rebuild: bool,
-    as_json: bool,
-    user: str | None,
-    engine: str | None,
-    tail: list[str],
-) -> int:
+def test(workspace: Workspace, /, target: str, tail: list[str], **flags: Any) -> int:
     """Run the conformance suite: in the image if a container engine answers, otherwise natively.
 
     With --python or --in-image, it checks an environment or an image that accelenv didn't make, and changes nothing.
     """
     from accelenv.commands.test import SuiteOptions, run_suite
-    from accelenv.commands.test_foreign import ForeignOptions
 
-    foreign = None
-    if python is not None or in_image is not None:
-        flag = "--python" if in_image is None else "--in-image"
-        others = {"TARGET": target != "auto", "--native": native, "--image": image, "--build": rebuild}
-        if in_image is None:
-            others |= {"--user": bool(user), "--engine": bool(engine)}
+    options = SuiteOptions(pytest_arguments=tail, **flags)
+    if options.is_foreign:
+        flag = "--python" if options.in_image is None else "--in-image"
+        others = {
+            "TARGET": target != "auto",
+            "--native": options.native,
+            "--image": options.image,
+            "--build": options.rebuild,
+        }
+        if options.in_image is None:
+            others |= {"--user": bool(options.user), "--engine": bool(options.engine)}
         if clash := next((name for name, given in others.items() if given), None):
             raise BadInput(f"{flag} and {clash} exclude each other.", "Give one.")
-        foreign = ForeignOptions(python, in_image, device, frameworks)
-    elif device is not None or frameworks is not None:
+    elif options.device is not None or options.frameworks is not None:
         raise BadInput(
             "--device and --frameworks go with --python or --in-image.",
             "A target has its own: name one, as in `accelenv test cuda-torch`.",
         )
-    image = image or bool(user or engine)
-    require_one_form(native, image)
-    if simulate and static:
+    if options.user or options.engine:
+        options = options._replace(image=True)
+    require_one_form(options.native, options.image)
+    if options.simulate and options.static:
         raise BadInput("--simulate and --static exclude each other.", "Give one.")
-    options = SuiteOptions(native, image, static, simulate, folder, rebuild, user, engine, tail, as_json, foreign)
     return run_suite(workspace, target, options, show_summary=click.echo)

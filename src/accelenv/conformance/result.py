@@ -57,11 +57,6 @@ class Result:
         """The one whose packages ran."""
         return self.lock.target
 
-    @property
-    def caveat(self) -> str:
-        own = self.own_target
-        return "" if self.target == own else f"on the packages of {own.name}, not those of {self.target.name}"
-
     def count(self, outcome: str) -> int:
         return sum(check.outcome == outcome for check in self.checks)
 
@@ -84,7 +79,8 @@ class Result:
     def summary(self) -> str:
         counts = f"{self.count('passed')} passed, {self.count('failed')} failed, {self.count('skipped')} skipped"
         part = "" if self.complete else ", from a part of the suite"
-        caveat = f", {self.caveat}" if self.caveat else ""
+        own = self.own_target
+        caveat = "" if self.target == own else f", on the packages of {own.name}, not those of {self.target.name}"
         return f"evidence: {self.evidence}{caveat}{part}\n{self.target.name}: {counts}"
 
     @property
