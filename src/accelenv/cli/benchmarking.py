@@ -9,22 +9,13 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import (
-    CommandWithTail,
-    json_option,
-    print_json,
-    target_argument,
-)
+from accelenv.cli.common import CommandWithTail, accelenv, json_option, print_json, target_argument
 from accelenv.project.workspace import Workspace
 
 _MODELS = ("mlp", "text", "lstm", "resnet")
 
 
-class _CommandWithOptionalTail(CommandWithTail):
-    tail_name = "[COMMAND]..."
-
-
-@click.command(cls=_CommandWithOptionalTail)
+@accelenv.command(cls=CommandWithTail, tail_name="[COMMAND]...")
 @target_argument
 @click.option("--device", metavar="DEVICE", help="Time only this device, such as cuda:1. By default, all of them.")
 @click.option("--budget", default="60s", show_default=True, metavar="TIME", help="How long to measure in all.")

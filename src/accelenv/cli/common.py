@@ -1,4 +1,4 @@
-"""What the commands share: arguments, and the form of results."""
+"""What the commands share: their group, arguments, and the form of results."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Any
 
 import click
 
+from accelenv import __version__
 from accelenv.base import messages, verbose
+from accelenv.commands import starting
+from accelenv.knowledge.platforms import PLATFORMS
 
 target_argument = click.argument("target", default="auto")
 engine_option = click.option(
@@ -24,11 +27,23 @@ device_option = click.option(
 backend_option = click.option(
     "--backend", metavar="NAME", help="The Keras backend: torch, tensorflow or jax. [ACCELENV_BACKEND]"
 )
+platform_option = partial(click.option, "--platform", type=click.Choice(list(PLATFORMS)))  # each gives its own `help`
 registry_option = click.option(
     "--registry",
     metavar="REPOSITORY",
     help="The images' repository, such as ghcr.io/team/accelenv. [ACCELENV_REGISTRY]",
 )
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="accelenv")
+@click.pass_context
+def accelenv(context: click.Context) -> None:
+    """Locked, tested environments for torch, TensorFlow, JAX and Keras.
+
+    Where TARGET is optional it defaults to `auto`, the best target for this machine.
+    """
+    starting.require_possible_here(str(context.invoked_subcommand), context.obj)
 
 
 def version_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,7 +99,9 @@ def add_shared_options(command: click.Command) -> None:
 class CommandWithTail(click.Command):
     """Gives everything after `--`, untouched, to the parameter `tail`."""
 
-    tail_name = "COMMAND..."
+    def __init__(self, *, tail_name: str = "COMMAND...", **settings: Any) -> None:
+        super().__init__(**settings)
+        self.tail_name = tail_name
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -102,10 +119,6 @@ class CommandWithTail(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "--", self.tail_name]
-
-
-class CommandWithPytestTail(CommandWithTail):
-    tail_name = "[PYTEST_ARGS]..."
 
 
 def print_json(document: object) -> None:

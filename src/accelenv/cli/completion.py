@@ -8,12 +8,13 @@ from functools import partial
 import click
 
 from accelenv.base.errors import AccelenvError
+from accelenv.cli.common import accelenv
 from accelenv.project.workspace import Workspace
 
 Names = Callable[[Workspace], Iterable[str]]
 
 
-@click.command()
+@accelenv.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:

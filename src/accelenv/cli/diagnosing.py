@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.cli.common import json_option, print_json
+from accelenv.cli.common import accelenv, json_option, print_json
 from accelenv.project.workspace import Workspace
 
 _FILE = click.Path(path_type=Path)
 
 
-@click.command()
+@accelenv.command()
 @click.option("--python", metavar="PATH", help="The Python to examine. By default the active one.")
 @click.option("--target", metavar="TARGET", help="Examine this installed target, as `run` starts it.")
 @click.option("--deep", is_flag=True, help="Also run a small computation in each framework.")
@@ -58,7 +58,7 @@ def doctor(
     return CheckFailed.exit_status if diagnosis.has_error else 0
 
 
-@click.command()
+@accelenv.command()
 @click.argument("file", type=click.Path(allow_dash=True), default="-")
 @json_option
 @click.pass_obj

@@ -1,4 +1,4 @@
-"""The commands `install` and `envs`."""
+"""The commands that put environments on a machine: `install`, `envs`, `pack` and `site`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from accelenv.base import messages
-from accelenv.cli.common import (
-    json_option,
-    print_json,
-    print_table,
-    target_argument,
-)
+from accelenv.cli.common import accelenv, json_option, platform_option, print_json, print_table, target_argument
 from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -22,7 +17,7 @@ if TYPE_CHECKING:
     from accelenv.commands.inventory import Listing
 
 
-@click.command()
+@accelenv.command()
 @target_argument
 @click.option("--repair", is_flag=True, help="Hash every file, and restore the environment if anything differs.")
 @click.option("--pack", type=click.Path(path_type=Path), metavar="FILE", help="Install this pack, with no network.")
@@ -46,7 +41,7 @@ def install(workspace: Workspace, target: str, repair: bool, pack: Path | None, 
     click.echo(installing.install(workspace, target, repair))
 
 
-@click.group(invoke_without_command=True)
+@accelenv.group(invoke_without_command=True)
 @json_option
 @click.pass_context
 def envs(context: click.Context, as_json: bool) -> None:
@@ -122,3 +117,52 @@ def _print_removed(cleared: Cleared) -> None:
         click.echo("nothing to remove")
     if cleared.bytes_left_in_cache >= 1e6:
         messages.say(f"`accelenv envs prune --cache` would free {messages.size(cleared.bytes_left_in_cache)} more")
+
+
+@accelenv.command()
+@target_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The file to write. By default PROJECT-TARGET-PLATFORM.pack.",
+)
+@platform_option(help="The other machine's. By default this one's.")
+@click.option(
+    "--include",
+    "included",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="PATH",
+    help="Also pack this file or folder of the project. Can be repeated.",
+)
+@click.pass_obj
+def pack(
+    workspace: Workspace, target: str, output: Path | None, platform: str | None, included: tuple[Path, ...]
+) -> None:
+    """Write one file that installs a target and accelenv with no network, and print its path.
+
+    On the other machine, run `sh FILE`, or `accelenv install --pack FILE`.
+    """
+    from accelenv.commands import pack as packing
+
+    click.echo(packing.pack(workspace, target, platform, output, included))
+
+
+@accelenv.group()
+def site() -> None:
+    """For administrators: keep environments in one read-only folder for all users."""
+
+
+@site.command("install")
+@click.argument("names", metavar="TARGET...", nargs=-1, required=True)
+@click.option("--folder", type=click.Path(file_okay=False), help="The site store. [ACCELENV_SITE]")
+@click.option("--repair", is_flag=True, help="Hash every file, and restore the environments if anything differs.")
+@click.pass_obj
+def install_at_site(workspace: Workspace, names: tuple[str, ...], folder: str | None, repair: bool) -> None:
+    """Install targets in the site store, readable by everyone, and print their paths."""
+    from accelenv.commands import site as site_store
+
+    for prefix in site_store.install(workspace, list(names), folder, repair):
+        click.echo(prefix)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import engine_option, registry_option, target_argument
+from accelenv.cli.common import accelenv, engine_option, registry_option, target_argument
 from accelenv.project.workspace import Workspace
 
 _PLATFORMS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 
 
-@click.command()
+@accelenv.command()
 @target_argument
 @engine_option
 @click.option(
@@ -41,37 +43,32 @@ def build(
     target: str,
     engine: str | None,
     registry: str | None,
-    base_image: str | None,
-    network: str | None,
-    ca_bundle: str | None,
-    apt_sources: str | None,
     platform: str | None,
     tag: str | None,
-    no_cache: bool,
-    dev: bool,
     apptainer: bool,
     source: str | None,
+    **flags: Any,
 ) -> None:
     """Build a target's image, and print its name."""
     from accelenv.commands import images
     from accelenv.runtimes.images.build import BuildOptions
 
-    options = BuildOptions(base_image, network, ca_bundle, apt_sources, no_cache, dev)
+    options = BuildOptions(**flags)
     if not (apptainer or source):
         platform = _PLATFORMS.get(platform or "", platform)
         click.echo(
             images.build(workspace, target, options, engine_name=engine, platform=platform, registry=registry, tag=tag)
         )
-    elif dev:
+    elif options.dev:
         raise BadInput("A dev container needs Docker or Podman.", "Drop --dev, or drop --apptainer and --from.")
-    elif engine or platform or network or tag:
+    elif engine or platform or options.network or tag:
         remedy = "Drop --engine, --platform, --network and --tag."
         raise BadInput("Apptainer builds for this machine, on its network.", remedy)
     else:
         click.echo(images.build_for_apptainer(workspace, target, options, source, registry))
 
 
-@click.command()
+@accelenv.command()
 @target_argument
 @engine_option
 @registry_option
@@ -87,7 +84,7 @@ def push(
     click.echo(images.push(workspace, target, engine, registry, key, transparency_log))
 
 
-@click.command()
+@accelenv.command()
 @target_argument
 @engine_option
 @registry_option

@@ -8,10 +8,15 @@ import click
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import backend_option, device_option, target_argument, version_options
+from accelenv.cli.common import (
+    accelenv,
+    backend_option,
+    device_option,
+    target_argument,
+    version_options,
+)
 from accelenv.project.workspace import Workspace
 
-_packages = click.argument("packages", metavar="PACKAGE...", nargs=-1, required=True)
 _conda = click.option("--conda", is_flag=True, help="The packages are conda's, not pip's.")
 _apt = click.option("--apt", is_flag=True, help="The packages are the system's, for the project's images. No relock.")
 _dev = click.option("--dev", is_flag=True, help="The packages are for development, and stay out of images and jobs.")
@@ -20,7 +25,7 @@ _only = click.option(
 )
 
 
-@click.command()
+@accelenv.command()
 @click.option(
     "--target",
     "names",
@@ -39,7 +44,7 @@ def init(workspace: Workspace, /, names: tuple[str, ...], **flags: Any) -> None:
     messages.say("commit pyproject.toml and accelenv.lock. Next: `accelenv run -- python SCRIPT`")
 
 
-@click.command()
+@accelenv.command()
 @click.argument("packages", metavar="[PACKAGE]...", nargs=-1)
 @click.option(
     "-r",
@@ -79,8 +84,8 @@ def add(
     click.echo("\n".join(lines))
 
 
-@click.command()
-@_packages
+@accelenv.command()
+@click.argument("packages", metavar="PACKAGE...", nargs=-1, required=True)
 @_dev
 @_conda
 @_apt
@@ -110,7 +115,7 @@ def _require_one_kind(conda: bool, apt: bool, dev: bool) -> None:
         raise BadInput("A package is either conda's or apt's.", "Give only one of --conda and --apt.")
 
 
-@click.command()
+@accelenv.command()
 @target_argument
 @device_option
 @backend_option

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from accelenv.base.errors import BadInput
+from accelenv.cli.common import accelenv
 from accelenv.project.workspace import Workspace
 
 
@@ -26,7 +28,7 @@ class _EndsAtTheProgram(click.Command):
         return super().parse_args(ctx, args)
 
 
-@click.command(cls=_EndsAtTheProgram, context_settings={"allow_interspersed_args": False})
+@accelenv.command(cls=_EndsAtTheProgram, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--device",
     type=click.Choice(["cuda", "mps", "xpu"]),
@@ -68,20 +70,15 @@ class _EndsAtTheProgram(click.Command):
 @click.pass_obj
 def simulate(
     workspace: Workspace,
-    device: str,
-    devices: int | None,
     gpu: str | None,
     memory: str | None,
-    fp64: bool,
     python: str | None,
     target: str | None,
-    keep_going: bool,
-    strict: bool,
-    max_steps: int | None,
     as_json: bool,
     report: Path | None,
     module: str | None,
     program: tuple[str, ...],
+    **settings: Any,
 ) -> int:
     """Run a torch or Keras program on a simulated GPU, to find what a real one would refuse."""
     from accelenv.base.textfiles import write_files
@@ -91,8 +88,7 @@ def simulate(
 
     if report and not os.access(report.parent, os.W_OK):
         raise BadInput(f"Can't write {report}.", "Choose a file in a folder that exists.")
-    size = None if memory is None else memory_in_bytes(memory)
-    simulation = Simulation(device, devices, fp64, keep_going, max_steps, strict=strict, memory=size)
+    simulation = Simulation(memory=None if memory is None else memory_in_bytes(memory), **settings)
     outcome = simulating.simulate(
         workspace, simulation, program, module, gpu=gpu, python=python, target=target, keep_stdout_free=as_json
     )

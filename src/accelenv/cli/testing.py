@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import CommandWithPytestTail, engine_option, json_option, target_argument
+from accelenv.cli.common import CommandWithTail, accelenv, engine_option, json_option, target_argument
 from accelenv.cli.running import image_option, native_option, require_one_form
 from accelenv.project.workspace import Workspace
 
 
-@click.command(cls=CommandWithPytestTail)
+@accelenv.command(cls=CommandWithTail, tail_name="[PYTEST_ARGS]...")
 @target_argument
 @native_option
 @image_option
