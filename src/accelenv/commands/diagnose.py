@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def examine(workspace: Workspace, python: str | None, target: str | None, deep_timeout: float | None) -> Facts:
     from accelenv.commands.choosing import choose_target, lock_for_this_machine
-    from accelenv.diagnosis.doctor import collect, collect_julia
+    from accelenv.diagnosis.doctor import collect
     from accelenv.runtimes import plan
     from accelenv.runtimes.foreign import ForeignPython
     from accelenv.runtimes.native import NativeRuntime
@@ -38,8 +38,7 @@ def examine(workspace: Workspace, python: str | None, target: str | None, deep_t
         is_ours = Path(runtime.python).resolve().is_relative_to(workspace.home.root.resolve())
         if not python and not is_ours and _project_of(workspace):
             messages.warn("This is the active Python, not the project's. To examine that, add `--target auto`.")
-    facts = collect.facts(runtime, gpus, workspace.environ, deep_timeout)
-    return facts._replace(julia=collect_julia.project(workspace.folder)) if workspace.folder else facts
+    return collect.facts(runtime, gpus, workspace, deep_timeout)
 
 
 def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for_strangers: bool) -> Diagnosis:
@@ -56,7 +55,8 @@ def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for
     diagnosis = diagnose(
         anonymous if for_strangers else privacy.without_secrets(facts), workspace.shipped.targets.values()
     )
-    if diagnosis.target and not isinstance(source, Path) and _project_lacks(diagnosis.target, workspace):
+    project = None if isinstance(source, Path) else _project_of(workspace)
+    if diagnosis.target and project and diagnosis.target not in project.table.get("targets", ()):
         advice = f" First add it to this project, with `accelenv init --target {diagnosis.target}`."
         return diagnosis._replace(about_target=diagnosis.about_target + advice)
     return diagnosis
@@ -67,11 +67,6 @@ def _project_of(workspace: Workspace) -> Project | None:
         return workspace.project
     except BadInput:  # a broken project must not stop a diagnosis
         return None
-
-
-def _project_lacks(target: str, workspace: Workspace) -> bool:
-    project = _project_of(workspace)
-    return project is not None and target not in project.table.get("targets", ())
 
 
 def explain(file: str) -> Explanation:

@@ -24,6 +24,12 @@ def visible_cuda_devices(gpus: Gpus) -> list[str]:
     return accepted if len(set(places)) == len(places) else []
 
 
+def visible_gpus(gpus: Gpus) -> Sequence[NvidiaGpu]:
+    """Those that CUDA_VISIBLE_DEVICES names, or all if it names none."""
+    places = {_place(entry, gpus) for entry in visible_cuda_devices(gpus)}
+    return [gpu for place, gpu in enumerate(_present(gpus)) if place in places] or _present(gpus)
+
+
 def is_slice(entry: str) -> bool:
     return entry.startswith("MIG-")
 

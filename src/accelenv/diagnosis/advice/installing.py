@@ -83,8 +83,7 @@ def _for_conda(requirement: str) -> str:
 
 def _add_to_project(clues: Clues, why: str, requirements: Sequence[str]) -> Advice:
     assert clues.project
-    adding = command(clues, ["accelenv", "add", *requirements])
     for wanted in requirements:
         if line := project_pins.line_against(wanted, clues.project, clues.environ):
             return Advice(f"{why} In {line.place}, change `{line.text}` to `{wanted}`, and run `accelenv lock`.")
-    return Advice(why, adding)
+    return Advice(why, command(clues, ["accelenv", "add", *requirements]))

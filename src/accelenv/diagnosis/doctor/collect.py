@@ -8,11 +8,12 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelenv.diagnosis.doctor import collect_environment, trials
+from accelenv.diagnosis.doctor import collect_environment, collect_julia, trials
 from accelenv.diagnosis.doctor.facts import Facts, Host
 from accelenv.hardware import gpus
 from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.system import this_system
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes.runtime import PythonRuntime
 
 # Only these variables are recorded, so that no token ends up in a report.
@@ -22,19 +23,19 @@ _VARIABLES = """CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES ZE_AFFINITY_MASK ONE
 _SECONDS_FOR_THE_DRIVER = 30
 
 
-def facts(runtime: PythonRuntime, devices: gpus.Gpus, environ: Mapping[str, str], deep_timeout: float | None) -> Facts:
+def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep_timeout: float | None) -> Facts:
     """Gather the facts. If `deep_timeout` is given, also run a small computation in each framework."""
-    variables = runtime.variables(environ)
-    found = Facts(
+    variables = runtime.variables(workspace.environ)
+    installed = collect_environment.environment(runtime.python, variables)
+    return Facts(
         this_system(),
         devices,
         host(Path("/"), variables),
         {name: variables[name] for name in _VARIABLES.split() if name in variables},
-        collect_environment.environment(runtime.python, variables),
+        installed,
+        {} if deep_timeout is None else trials.run(installed, variables, deep_timeout),
+        collect_julia.project(workspace.folder) if workspace.folder else None,
     )
-    if deep_timeout is None:
-        return found
-    return found._replace(trials=trials.run(found.environment, variables, deep_timeout))
 
 
 def gpus_in_time(environ: Mapping[str, str]) -> gpus.Gpus:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
-from accelenv.diagnosis.doctor import extension_rules, julia_rules, keras_choice, machine_rules, package_rules
+from accelenv.diagnosis.doctor import extension_rules, julia_rules, machine_rules, package_rules
 from accelenv.diagnosis.doctor.facts import Facts, Trial
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import fit
@@ -50,7 +50,7 @@ def diagnose(facts: Facts, known_targets: Iterable[Target]) -> Diagnosis:
     verdicts = {
         name: _predicted_verdict(name, facts, findings) for name in BACKENDS if name in facts.environment.builds
     }
-    if keras_choice.has_keras_3(facts.environment):
+    if facts.environment.has_keras_3:
         verdicts["keras"] = _keras_verdict(facts, verdicts, findings)
         findings += _better_backend(facts, verdicts)
     if facts.julia and "CUDA" in facts.julia.versions:
@@ -97,7 +97,7 @@ def _predicted_verdict(name: str, facts: Facts, findings: list[Finding]) -> Verd
 
 
 def _keras_verdict(facts: Facts, verdicts: dict[str, Verdict], findings: list[Finding]) -> Verdict:
-    backend, origin = keras_choice.backend(facts.environment, facts.variables)
+    backend, origin = facts.environment.keras_backend(facts.variables)
     version, why = facts.environment.versions["keras"], f"on {backend}, by {origin}"
     if any("keras" in finding.breaks for finding in findings):
         return Verdict("keras", version, FAILS, why)
@@ -120,7 +120,7 @@ def _julia_verdict(version: str, facts: Facts, findings: list[Finding]) -> Verdi
 
 
 def _better_backend(facts: Facts, verdicts: dict[str, Verdict]) -> Iterator[Finding]:
-    backend, origin = keras_choice.backend(facts.environment, facts.variables)
+    backend, origin = facts.environment.keras_backend(facts.variables)
     on_gpu = [name for name in BACKENDS if name in verdicts and verdicts[name].device not in ("cpu", FAILS)]
     chosen = facts.variables.get("KERAS_TORCH_DEVICE")
     if backend == "torch" and chosen and "torch" in verdicts and verdicts["keras"].device != verdicts["torch"].device:

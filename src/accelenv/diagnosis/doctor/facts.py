@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from accelenv.hardware.gpus import Gpus
 from accelenv.hardware.system import System
+from accelenv.knowledge.platforms import version_numbers
 
 
 class Host(NamedTuple):
@@ -77,6 +78,18 @@ class EnvironmentFacts(NamedTuple):
     def pip(self) -> str:
         """The command that runs this environment's pip."""
         return f"{shlex.quote(self.python.path or 'python')} -m pip"
+
+    @property
+    def has_keras_3(self) -> bool:
+        return version_numbers(self.versions.get("keras", "0")) >= (3,)
+
+    def keras_backend(self, variables: Mapping[str, str]) -> tuple[str, str]:
+        """Return the backend that Keras 3 will choose when it is imported, and the setting that chose it."""
+        if variables.get("KERAS_BACKEND"):
+            return variables["KERAS_BACKEND"], "KERAS_BACKEND"
+        if self.keras_json_backend:
+            return self.keras_json_backend, "keras.json"
+        return "tensorflow", "Keras's default"
 
 
 class JuliaProject(NamedTuple):

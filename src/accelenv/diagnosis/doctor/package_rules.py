@@ -10,7 +10,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion
 
 from accelenv.base.messages import some_of
-from accelenv.diagnosis.doctor import keras_choice
 from accelenv.diagnosis.doctor.facts import Build, EnvironmentFacts, Facts
 from accelenv.diagnosis.doctor.finding import Finding, Severity
 from accelenv.diagnosis.doctor.machine_rules import builds_for, vendor_device
@@ -176,9 +175,9 @@ def _numpy(environment: EnvironmentFacts) -> Iterator[Finding]:
 
 def _keras(facts: Facts) -> Iterator[Finding]:
     environment = facts.environment
-    if not keras_choice.has_keras_3(environment):
+    if not environment.has_keras_3:
         return
-    backend, origin = keras_choice.backend(environment, facts.variables)
+    backend, origin = environment.keras_backend(facts.variables)
     if backend not in (*environment.builds, "numpy", "openvino"):
         present = next((name for name in BACKENDS if name in environment.builds), None)
         fix = f"Run `export KERAS_BACKEND={present}`." if present else ""

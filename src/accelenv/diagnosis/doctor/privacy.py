@@ -8,7 +8,6 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from typing import Any
 
 from accelenv.base.secrets import for_strangers, hidden_in, secret_values
 from accelenv.diagnosis.doctor import saving
@@ -40,14 +39,7 @@ def anonymous(facts: Facts, environ: Mapping[str, str]) -> Facts:
                 return f"{match[1]}-{number}-"
         return f"{match[1]}-other"
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: clean(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [clean(each) for each in value]
-        if not isinstance(value, str):
-            return value
-        text = value
+    def clean(text: str) -> str:
         for secret in secrets:
             text = text.replace(secret, "SECRET")
         text = _UUID.sub(renumbered, for_strangers(text))
@@ -60,5 +52,5 @@ def anonymous(facts: Facts, environ: Mapping[str, str]) -> Facts:
                 text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", names[name], text)
         return text
 
-    cleaned: Facts = saving.typed(Facts, clean(saving.plain(facts)))
+    cleaned: Facts = saving.typed(Facts, saving.plain(facts, clean))
     return cleaned

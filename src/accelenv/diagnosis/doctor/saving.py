@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,15 @@ FORMAT = 1
 _MAKE_AGAIN = "Make it with `accelenv doctor --save FILE`."
 
 
-def plain(value: Any) -> Any:
-    """Turn named tuples, at any depth, into the dicts and lists that JSON can hold."""
+def plain(value: Any, clean: Callable[[str], str] = str) -> Any:
+    """Turn named tuples, at any depth, into the dicts and lists that JSON can hold. `clean` rewrites each text."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: plain(each, clean) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return [plain(each) for each in value]
-    return value
+        return [plain(each, clean) for each in value]
+    return clean(value) if isinstance(value, str) else value
 
 
 def typed(kind: Any, value: Any, where: str = "facts") -> Any:

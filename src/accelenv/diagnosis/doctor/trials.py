@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Mapping
 
 from accelenv.base import messages
-from accelenv.diagnosis.doctor import keras_choice
 from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Trial
 from accelenv.model.targets import BACKENDS
 from accelenv.runtimes import probes
@@ -19,12 +18,12 @@ _LOG_KEPT = 6000
 def run(environment: EnvironmentFacts, environ: Mapping[str, str], timeout: float) -> dict[str, Trial]:
     """Try the frameworks one at a time, because a GPU in exclusive mode admits only one process."""
     names = [name for name in BACKENDS if name in environment.builds]
-    if keras_choice.has_keras_3(environment):
+    if environment.has_keras_3:
         names.append("keras")
     with tempfile.TemporaryDirectory(prefix="accelenv-doctor-") as scratch:
         # Send Keras's settings and the compilers' caches to a scratch folder, so that the doctor leaves nothing behind.
         variables = {**environ, **dict.fromkeys(("KERAS_HOME", "CUDA_CACHE_PATH", "NEO_CACHE_DIR"), scratch)}
-        variables |= {"KERAS_BACKEND": keras_choice.backend(environment, environ)[0]}
+        variables |= {"KERAS_BACKEND": environment.keras_backend(environ)[0]}
         variables |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         return {name: _try(environment.python.path, name, variables, timeout) for name in names}
 

@@ -48,31 +48,15 @@ def blocks(file: IO[bytes]) -> Iterator[bytes]:
     """Read the log in blocks of plain text, cut between lines where possible. Line numbers are preserved."""
     raw = _as_utf8(_decompressed(file))
     first = next(raw, b"")
+    raw = itertools.chain([first], raw)
     if first.lstrip().startswith((b"{", b"[{")):
-        raw = _from_json(itertools.chain([first], raw))
-    else:
-        raw = itertools.chain([first], raw)
+        raw = _from_json(raw)
     return map(_without_colours, _cut_at_lines(raw))
 
 
-class _Rejoined(io.RawIOBase):
-    """Puts back the first bytes, which were read to detect the format. A pipe can't seek back to them."""
-
-    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
-        self._parts = [io.BytesIO(start), rest]
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = next(filter(None, (part.read(len(buffer)) for part in self._parts)), b"")
-        buffer[: len(data)] = data
-        return len(data)
-
-
-def _decompressed(file: IO[bytes]) -> Iterator[bytes]:
-    start = file.read(6)
-    whole: Any = io.BufferedReader(_Rejoined(start, file), BLOCK)
+def _decompressed(file: Any) -> Iterator[bytes]:
+    whole = io.BufferedReader(file)  # it can look ahead, even in a pipe
+    start = whole.peek()
     module = next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
     if module is None:
         yield from iter(lambda: whole.read(BLOCK), b"")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accelenv.hardware.accelerators._absence import absent, ask_for_a_gpu
-from accelenv.hardware.cuda_visibility import visible_cuda_devices
-from accelenv.hardware.gpus import NVIDIA, Gpus, NvidiaGpu, PciGpu
+from accelenv.hardware.cuda_visibility import visible_cuda_devices, visible_gpus
+from accelenv.hardware.gpus import NVIDIA, Gpus, PciGpu
 from accelenv.hardware.obstacles import Obstacle
 from accelenv.knowledge.cuda import Cuda, oldest_driver
 from accelenv.knowledge.platforms import version_numbers
@@ -130,14 +130,3 @@ def _unfit(name: str, cuda: Cuda, gpus: Gpus) -> Obstacle | None:
     is_new = all(version_numbers(each.rstrip("+")) < capability for each in cuda.architectures)
     remedy = "Use a build that has it. `accelenv targets` says which target suits this machine."
     return Obstacle(problem, remedy, id="gpu-too-new" if is_new else "gpu-too-old")
-
-
-def visible_gpus(gpus: Gpus) -> Sequence[NvidiaGpu]:
-    """Those that CUDA_VISIBLE_DEVICES names, or all if it names none."""
-    assert gpus.nvidia
-    visible = visible_cuda_devices(gpus)
-    return [gpu for index, gpu in enumerate(gpus.nvidia.gpus) if _is_named(gpu, index, visible)] or gpus.nvidia.gpus
-
-
-def _is_named(gpu: NvidiaGpu, index: int, visible: list[str]) -> bool:
-    return any(entry == str(index) or gpu.uuid.startswith(entry) for entry in visible)

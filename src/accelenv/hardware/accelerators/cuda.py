@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from accelenv.base.errors import MachineCannot
 from accelenv.base.folders import children
 from accelenv.hardware.accelerator import Accelerator, ImageParts
-from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle, nvidia_cards, visible_gpus
-from accelenv.hardware.cuda_visibility import for_an_engine, visible_cuda_devices
+from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle, nvidia_cards
+from accelenv.hardware.cuda_visibility import for_an_engine, visible_cuda_devices, visible_gpus
 from accelenv.hardware.gpus import Gpus, PciGpu, wsl_libraries
 from accelenv.hardware.obstacles import Obstacle
 from accelenv.knowledge.torch_builds import nearest_for
