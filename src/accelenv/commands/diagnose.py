@@ -43,17 +43,17 @@ def examine(workspace: Workspace, python: str | None, target: str | None, deep_t
 
 def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for_strangers: bool) -> Diagnosis:
     """Diagnose fresh facts, or a file of saved ones, which are anonymous already."""
-    from accelenv.diagnosis.doctor import privacy, saving
+    from accelenv.diagnosis.doctor import saving
     from accelenv.diagnosis.doctor.diagnosis import diagnose
 
     facts = anonymous = saving.load(source) if isinstance(source, Path) else source
     if (save or for_strangers) and not isinstance(source, Path):
-        anonymous = privacy.anonymous(facts, workspace.environ)
+        anonymous = saving.anonymous(facts, workspace.environ)
     if save:
         saving.save(anonymous, save)
         messages.say(f"saved the facts in {save}")
     diagnosis = diagnose(
-        anonymous if for_strangers else privacy.without_secrets(facts), workspace.shipped.targets.values()
+        anonymous if for_strangers else saving.without_secrets(facts), workspace.shipped.targets.values()
     )
     project = None if isinstance(source, Path) else _project_of(workspace)
     if diagnosis.target and project and diagnosis.target not in project.table.get("targets", ()):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from accelenv.diagnosis.doctor import collect_environment, saving
+from accelenv.diagnosis.doctor import collect, saving
 from accelenv.diagnosis.doctor.diagnosis import diagnose
 from accelenv.diagnosis.doctor.facts import Facts
 from accelenv.environments.inspection import linking
@@ -51,7 +51,7 @@ class Site:
 
     def findings(self, gpus=None):
         before = snapshot(self.folder)
-        facts = machine(gpus)._replace(environment=collect_environment.environment(sys.executable, {}))
+        facts = machine(gpus)._replace(environment=collect.environment(sys.executable, {}))
         assert snapshot(self.folder) == before
         reloaded = saving.typed(Facts, saving.plain(facts))
         return {each.id: each for each in diagnose(reloaded, SHIPPED.targets.values()).findings}
@@ -67,7 +67,7 @@ def site(tmp_path, stubs, monkeypatch):
     for name in ("libc.so.6", "ld-linux-aarch64.so.1"):
         write(tmp_path / "system" / name)
     answer = {"prefix": str(tmp_path), "folders": [str(tmp_path / "site")], "version": "3.12", "machine": os.uname()[4]}
-    monkeypatch.setattr(collect_environment.probes, "ask", lambda *_: answer)
+    monkeypatch.setattr(collect.probes, "ask", lambda *_: answer)
     monkeypatch.setattr(linking, "system_folders", lambda: [str(tmp_path / "system")])
     return Site(tmp_path / "site", stubs)
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from accelenv.diagnosis.doctor import collect_julia
+from accelenv.diagnosis.doctor import collect
 from accelenv.diagnosis.doctor.diagnosis import diagnose
 from accelenv.diagnosis.doctor.facts import JuliaProject
 from support.command import Accelenv, bare_variables
@@ -23,12 +23,12 @@ def diagnosis(gpus, project):
 @pytest.mark.parametrize("name", ["Manifest.toml", "JuliaManifest.toml", "Manifest-v1.11.toml"])
 def test_manifest_is_read_from_a_folder_below(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    assert collect_julia.project(tmp_path / "src").versions == {"CUDA": "3.5.0", "Flux": "0.12.8"}
+    assert collect.julia_project(tmp_path / "src").versions == {"CUDA": "3.5.0", "Flux": "0.12.8"}
 
 
 def test_damaged_manifest_is_said_to_be_unchecked(tmp_path):
     (tmp_path / "Manifest.toml").write_text("[[CUDA")
-    (finding,) = diagnosis(None, collect_julia.project(tmp_path)).findings
+    (finding,) = diagnosis(None, collect.julia_project(tmp_path)).findings
     assert (finding.severity, "wasn't checked" in finding.evidence) == ("warning", True)
 
 

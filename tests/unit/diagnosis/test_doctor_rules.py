@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from accelenv.base.errors import MachineCannot
-from accelenv.diagnosis.doctor import privacy, report, saving
+from accelenv.diagnosis.doctor import report, saving
 from accelenv.diagnosis.doctor.diagnosis import diagnose as diagnose_for
 from accelenv.diagnosis.doctor.facts import Build, Host, Interpreter, LoadedLibrary, Overwritten, Trial
 from accelenv.hardware.fit import require_device
@@ -252,7 +252,7 @@ MACHINES = {
 @pytest.mark.parametrize("name", MACHINES)
 def test_constructed_machine(name, tmp_path):
     facts, first, target, devices = MACHINES[name]
-    saving.save(privacy.anonymous(facts, {}), tmp_path / "facts.json")
+    saving.save(saving.anonymous(facts, {}), tmp_path / "facts.json")
     for diagnosis in (diagnose(facts), diagnose(saving.load(tmp_path / "facts.json"))):
         found = [f"{each.severity} {each.id}" for each in diagnosis.findings]
         assert (next(iter(found), None), diagnosis.target) == (first, target)
@@ -311,7 +311,7 @@ def test_saved_facts_hold_no_names_or_secrets(monkeypatch):
         "XLA_FLAGS": "https://me:pw@x/",
     }
     facts = machine(RTX._replace(cuda_visible_devices="GPU-7cd6d4d6"), variables=variables, torch=CU128)
-    facts = privacy.anonymous(
+    facts = saving.anonymous(
         facts._replace(trials={"torch": Trial("computed", "cuda", "node17: hf_abcdefgh\n")}), os.environ
     )
     text = json.dumps(saving.plain(facts))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from accelenv.base.errors import MachineCannot
-from accelenv.diagnosis.doctor import privacy
+from accelenv.diagnosis.doctor import saving
 from accelenv.diagnosis.doctor.diagnosis import diagnose
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.accelerators import cuda
@@ -92,7 +92,7 @@ def test_engine_gets_a_jobs_gpus_by_their_whole_ids(value, choice, passed):
 )
 def test_doctor_judges_a_uuid_alike_with_and_without_its_digits(value, expected):
     facts = machine(card("H100", cuda_visible_devices=value), torch=CU128)
-    assert findings(facts) == findings(privacy.anonymous(facts, {})) == expected
+    assert findings(facts) == findings(saving.anonymous(facts, {})) == expected
 
 
 @pytest.fixture

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
+import re
 import shutil
+import sys
 import threading
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from accelenv.diagnosis.doctor import collect_environment, collect_julia, trials
-from accelenv.diagnosis.doctor.facts import Facts, Host
+from accelenv.base.errors import BadInput
+from accelenv.base.textfiles import read_toml
+from accelenv.diagnosis.doctor import collect_builds, collect_extensions, trials
+from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Facts, Host, Interpreter, JuliaProject, Overwritten
+from accelenv.environments.inspection import elf, files, linking, packages, versions
+from accelenv.environments.inspection.gpu_libraries import GPU_LIBRARY
+from accelenv.environments.inspection.packages import Package
 from accelenv.hardware import gpus
 from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.system import this_system
+from accelenv.knowledge.names import canonical_name, plain_name
+from accelenv.knowledge.platforms import version_numbers
 from accelenv.project.workspace import Workspace
+from accelenv.runtimes import probes
 from accelenv.runtimes.runtime import PythonRuntime
 
 # Only these variables are recorded, so that no token ends up in a report.
@@ -22,11 +36,18 @@ _VARIABLES = """CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES ZE_AFFINITY_MASK ONE
     KERAS_TORCH_DEVICE TF_USE_LEGACY_KERAS PYTORCH_ENABLE_MPS_FALLBACK"""
 _SECONDS_FOR_THE_DRIVER = 30
 
+_MATTERS = re.compile(
+    r"torch(vision|audio)?|triton.*|tensorflow(-metal)?|jax(lib|-cuda\d+-\w+|-metal)?|numpy"
+    r"|keras|tf-keras|transformers|intel-extension-for-pytorch|nvidia-.*"
+)
+
+_JULIA_PACKAGES = ("CUDA", "cuDNN", "Flux")
+
 
 def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep_timeout: float | None) -> Facts:
     """Gather the facts. If `deep_timeout` is given, also run a small computation in each framework."""
     variables = runtime.variables(workspace.environ)
-    installed = collect_environment.environment(runtime.python, variables)
+    installed = environment(runtime.python, variables)
     return Facts(
         this_system(),
         devices,
@@ -34,7 +55,7 @@ def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep
         {name: variables[name] for name in _VARIABLES.split() if name in variables},
         installed,
         {} if deep_timeout is None else trials.run(installed, variables, deep_timeout),
-        collect_julia.project(workspace.folder) if workspace.folder else None,
+        julia_project(workspace.folder) if workspace.folder else None,
     )
 
 
@@ -67,3 +88,138 @@ def host(root: Path, environ: Mapping[str, str]) -> Host:
         any(os.path.exists(folder / "libze_intel_gpu.so.1") for folder in folders),
         [f"/{path.relative_to(root)}" for path in released] if os.path.exists(root / "dev/dxg") else [],
     )
+
+
+def environment(python: str, environ: Mapping[str, str]) -> EnvironmentFacts:
+    """Facts about a Python environment, from its metadata and binaries. Nothing in it is imported."""
+    answer = probes.ask(python, "describe_python.py", environ)
+    prefix = Path(answer["prefix"])
+    # Keep the first name of each folder. conda has two names for site-packages, and some systems link lib64 to lib.
+    sites = list({os.path.realpath(folder): Path(folder) for folder in reversed(answer["folders"])}.values())[::-1]
+    installed = packages.installed(prefix, sites)
+    found, requirements = _metadata(sites)
+    facts = EnvironmentFacts(
+        Interpreter(python, answer["version"], answer["machine"]),
+        collect_builds.builds(prefix, sites, found, environ),
+        found,
+        requirements,
+        _overwritten(installed),
+        _deleted_libraries(prefix, installed),
+        versions.cuda_majors(installed),
+        _keras_json_backend(environ),
+    )
+    if sys.platform != "linux":  # only ELF files are read
+        return facts
+    visible = _first_copies(installed)
+    linker = linking.Linker(prefix, visible, _library_folders(python, sites, environ), answer["machine"])
+    has_numpy_2 = version_numbers(found.get("numpy", "0")) >= (2,)
+    return facts._replace(
+        add_ons=collect_extensions.add_ons(linker, sites, visible),
+        built_for_numpy_1=collect_extensions.built_for_numpy_1(linker) if has_numpy_2 else {},
+        missing_system_libraries=collect_extensions.missing_system_libraries(linker),
+    )
+
+
+def _first_copies(installed: list[Package]) -> list[Package]:
+    """A wheel hides its namesakes that come later on the path."""
+    first: dict[tuple[str, str], Package] = {}
+    for package in installed:
+        first.setdefault((package.kind, package.name), package)
+    return list(first.values())
+
+
+def _library_folders(python: str, sites: list[Path], environ: Mapping[str, str]) -> list[str]:
+    """Where a module finds libraries besides its own search path. conda's Python lends it the prefix's lib folder."""
+    interpreter = elf.read(os.path.realpath(python))
+    return [
+        *(interpreter.search_path() if interpreter else ()),
+        *filter(None, environ.get("LD_LIBRARY_PATH", "").split(":")),
+        *(str(site / "torch/lib") for site in sites),
+        *linking.system_folders(),
+    ]
+
+
+def _matters(name: str) -> bool:
+    return bool(_MATTERS.fullmatch(plain_name(name)))
+
+
+def _metadata(sites: list[Path]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Return the versions and requirements of the relevant packages. As in an import, the first copy found wins."""
+    found: dict[str, str] = {}
+    requirements = {}
+    for folder in (each for site in sites for each in sorted(site.glob("*-info"))):
+        name = canonical_name(folder.name.partition("-")[0])
+        if name in found or not _matters(name):
+            continue
+        with contextlib.suppress(OSError):
+            file = folder / ("METADATA" if folder.suffix == ".dist-info" else "PKG-INFO")
+            headers = file.read_text(encoding="utf-8", errors="replace").partition("\n\n")[0]
+            if version := re.search(r"^Version: *(\S+)", headers, re.MULTILINE):
+                found[name] = version[1]
+                # Skip requirements with a marker, which are usually for an extra or another platform.
+                asked = re.findall(r"^Requires-Dist: *(([\w.-]+)[^;\n]*)$", headers, re.MULTILINE)
+                requirements[name] = [line for line, other in asked if _matters(canonical_name(other))]
+    return found, {name: lines for name, lines in requirements.items() if lines}
+
+
+def _overwritten(installed: list[Package]) -> list[Overwritten]:
+    by_packages = defaultdict(list)
+    for collision in files.collisions(installed):
+        if collision.is_code:
+            by_packages[tuple(collision.packages)].append(collision.path)
+    return [
+        Overwritten(list(names), len(paths), sorted(paths, key=lambda path: path.endswith(".py"))[:3])
+        for names, paths in by_packages.items()
+    ]
+
+
+def _deleted_libraries(prefix: Path, installed: list[Package]) -> dict[str, str]:
+    return {
+        name: package.name
+        for package in installed
+        for file in package.files
+        if ".so" in file.path
+        and GPU_LIBRARY.match(name := os.path.basename(file.path))
+        and not os.path.lexists(prefix / file.path)
+    }
+
+
+def _keras_json_backend(environ: Mapping[str, str]) -> str | None:
+    """Read the backend from keras.json. Like Keras, ignore the file if it has a byte order mark."""
+    folder = environ.get("KERAS_HOME") or os.path.join(environ.get("HOME") or os.path.expanduser("~"), ".keras")
+    try:
+        return str(json.loads(Path(folder, "keras.json").read_text(encoding="utf-8"))["backend"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def julia_project(folder: Path) -> JuliaProject | None:
+    """The project in this folder or the nearest above it, as `julia --project` finds it. Julia isn't started."""
+    for each in (folder, *folder.parents):
+        if manifest := _manifest_in(each):
+            try:
+                return JuliaProject(str(manifest), _julia_versions(read_toml(manifest)))
+            except BadInput as error:
+                return JuliaProject(str(manifest), problem=error.problem)
+        if any(os.path.exists(each / name) for name in ("Project.toml", "JuliaProject.toml", ".git")):
+            break
+    return None
+
+
+def _manifest_in(folder: Path) -> Path | None:
+    """Julia prefers a manifest that is named for its own version. Which Julia will run is unknown: take the newest."""
+    named = [path for stem in ("JuliaManifest", "Manifest") for path in folder.glob(f"{stem}-v[0-9]*.toml")]
+    named.sort(key=lambda path: version_numbers(path.stem.partition("-v")[2]), reverse=True)
+    return next(filter(os.path.isfile, [*named, folder / "JuliaManifest.toml", folder / "Manifest.toml"]), None)
+
+
+def _julia_versions(manifest: dict[str, Any]) -> dict[str, str]:
+    packages = manifest.get("deps") if "manifest_format" in manifest else manifest  # format 1 has them at the top
+    found = {}
+    if not isinstance(packages, dict):
+        return {}
+    for name in _JULIA_PACKAGES:
+        match packages.get(name):
+            case [{"version": str(version)}, *_]:
+                found[name] = version
+    return found

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from accelenv.diagnosis.doctor.facts import Facts
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.diagnosis.doctor.machine_rules import vendor_device
-from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle
+from accelenv.hardware.accelerators.cuda import cuda_obstacle
 from accelenv.hardware.cuda_visibility import visible_gpus
 from accelenv.hardware.gpus import NvidiaGpu
 from accelenv.knowledge.cuda import OLDEST_GPU, Cuda, oldest_driver

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from accelenv.diagnosis.doctor.facts import Build, Facts
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import accelerators, obstacles
-from accelenv.hardware.accelerators._cuda_obstacles import cuda_obstacle
+from accelenv.hardware.accelerators.cuda import cuda_obstacle
 from accelenv.hardware.accelerators.xpu import validated_intel_gpus, xpu_obstacle
 from accelenv.hardware.gpus import AMD, INTEL, NVIDIA, VENDORS
 from accelenv.knowledge import framework_gaps
