@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from accelenv.diagnosis.advice import project_pins
+from packaging.requirements import Requirement as Pep508
+from packaging.specifiers import SpecifierSet
+
+from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.knowledge.names import conda_name, package_name
+from accelenv.model.requirement import Requirement
+from accelenv.project.freshness import dependencies_of
+from accelenv.project.projects import Project
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -84,6 +90,27 @@ def _for_conda(requirement: str) -> str:
 def _add_to_project(clues: Clues, why: str, requirements: Sequence[str]) -> Advice:
     assert clues.project
     for wanted in requirements:
-        if line := project_pins.line_against(wanted, clues.project, clues.environ):
+        if line := _line_against(wanted, clues.project, clues.environ):
             return Advice(f"{why} In {line.place}, change `{line.text}` to `{wanted}`, and run `accelenv lock`.")
     return Advice(why, command(clues, ["accelenv", "add", *requirements]))
+
+
+def _line_against(wanted: str, project: Project, environ: Mapping[str, str]) -> Requirement | None:
+    """A line of the project's files that rules the requirement out. `accelenv add` would be refused then."""
+    try:
+        entries = dependencies_of(project, environ).entries
+    except BadInput:  # the advised command will say what is wrong with the project
+        return None
+    for entry in entries:
+        is_a_limit = entry.kind in ("pip", "constraint", "override")
+        is_about_it = is_a_limit and package_name(entry.text) == package_name(wanted)
+        if is_about_it and not _can_be_met(Pep508(entry.text).specifier & Pep508(wanted).specifier):
+            return entry
+    return None
+
+
+def _can_be_met(specifiers: SpecifierSet) -> bool:
+    """If any version meets them all, so does the lowest, one of their bounds, or one just above a bound."""
+    bounds = [each.version.removesuffix(".*") for each in specifiers if each.operator != "==="]
+    above = [f"{bound}.0.0.1" for bound in bounds if bound.replace(".", "").isdigit()]
+    return any(specifiers.contains(version, prereleases=True) for version in ("0", *bounds, *above))

@@ -1,5 +1,5 @@
 """From a log to its causes.
 
-`reading` streams the log, `scanning` finds the catalogue's phrases in it, `story` works out which error ended the run,
+`reading` streams the log, `phrases` finds the catalogue's phrases in it, `story` works out which error ended the run,
 and `ranking` weighs the causes by both.
 """

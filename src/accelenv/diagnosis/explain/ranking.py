@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.diagnosis.causes import Cause, catalogue, contexts
 from accelenv.diagnosis.explain import reading
-from accelenv.diagnosis.explain.excerpt import Ends
-from accelenv.diagnosis.explain.passages import Passages
-from accelenv.diagnosis.explain.scanning import LogLine, Scanner, shown_line
+from accelenv.diagnosis.explain.passages import Ends, Passages
+from accelenv.diagnosis.explain.phrases import LogLine, Scanner, shown_line
 from accelenv.diagnosis.explain.story import LoggedFailure, Story
 
 if TYPE_CHECKING:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from accelenv.base.messages import labelled
-from accelenv.diagnosis.explain import unknown
 from accelenv.diagnosis.explain.ranking import Explanation, Match
 
 FORMAT = 1
+
+# ~/.local holds packages, but no Python.
+_ENVIRONMENT = re.compile(r"(?<![\w./-])(/[\w./+@-]{1,200})(?<!/\.local)/lib(?:64)?/python3\.\d+t?/site-packages/")
 
 
 def as_document(explanation: Explanation) -> dict[str, Any]:
@@ -34,14 +37,14 @@ def as_document(explanation: Explanation) -> dict[str, Any]:
         "harmless": [described(each) for each in explanation.harmless],
         "unrelated": [{"line": each.sighting.line, "evidence": each.sighting.text} for each in explanation.unrelated],
         "last_error": {"line": error.line, "text": error.text} if error else None,
-        "doctor": unknown.doctor_command(explanation),
+        "doctor": _doctor_command(explanation),
     }
 
 
 def as_text(explanation: Explanation) -> str:
     parts = []
     if not explanation.causes:
-        parts.append(unknown.as_text(explanation))
+        parts.append(_without_a_cause(explanation))
     elif explanation.is_ambiguous:
         parts.append("This text fits more than one cause. `accelenv doctor`, run where it happened, tells which.")
     for number, match in enumerate(explanation.causes, 1):
@@ -60,4 +63,23 @@ def as_text(explanation: Explanation) -> str:
             f"  line {each.sighting.line}: {each.cause.title}. {each.cause.meaning}" for each in explanation.harmless
         )
         parts.append("\n".join(["Harmless:", *lines]))
+    return "\n\n".join(parts)
+
+
+def _doctor_command(explanation: Explanation) -> str:
+    """The command that examines the environment which the log's paths show, or else the active one."""
+    prefixes = _ENVIRONMENT.findall(explanation.excerpt)
+    return "accelenv doctor --deep" + (f" --python {prefixes[-1]}/bin/python" if prefixes else "")
+
+
+def _without_a_cause(explanation: Explanation) -> str:
+    """What to say about a log in which no known cause was found."""
+    parts = ["No known cause is in this log."]
+    if error := explanation.last_error:
+        verdict = "reads as a mistake in the program or its input" if explanation.is_ordinary_error else "is not known"
+        parts.append(f"Its last error {verdict}:\n{labelled({f'line {error.line}': error.text})}")
+    if explanation.unrelated:
+        rows = {f"line {each.sighting.line}": each.sighting.text for each in explanation.unrelated}
+        parts.append(f"These didn't end the run. To have one explained, give it alone:\n{labelled(rows)}")
+    parts.append(f"To check the machine and the environment, run `{_doctor_command(explanation)}` where it happened.")
     return "\n\n".join(parts)
