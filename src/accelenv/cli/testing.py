@@ -46,7 +46,8 @@ def test(workspace: Workspace, /, target: str, tail: list[str], **flags: Any) ->
 
     With --python or --in-image, it checks an environment or an image that accelenv didn't make, and changes nothing.
     """
-    from accelenv.commands.test import SuiteOptions, run_suite
+    from accelenv.commands.test import run_suite
+    from accelenv.conformance.runner import SuiteOptions
 
     options = SuiteOptions(pytest_arguments=tail, **flags)
     if options.is_foreign:

@@ -5,59 +5,29 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.commands import gaps
 from accelenv.commands.choosing import choose_target, first_cpu_target, lock_for_this_machine, lock_if_new
 from accelenv.conformance import report, runner
-from accelenv.conformance.foreign import choice, suite
-from accelenv.conformance.foreign.survey import Survey, frameworks_to_check, parse_frameworks
+from accelenv.conformance.foreign import suite
 from accelenv.conformance.result import Result
+from accelenv.conformance.runner import SuiteOptions
 from accelenv.environments.store import Environment
 from accelenv.hardware import fit, gpus
-from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.device import Device
 from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
-from accelenv.runtimes.foreign import ForeignPython
-from accelenv.runtimes.foreign_image import DoesNotStart, ForeignImage
 from accelenv.runtimes.images import dockerfile
 from accelenv.runtimes.images import engine as engines
-from accelenv.runtimes.images.options import ContainerOptions, user_flags
+from accelenv.runtimes.images.options import ContainerOptions
 from accelenv.runtimes.native import NativeRuntime
-from accelenv.runtimes.stage import Stage
 from accelenv.simulation.requirements import require_simulable
-
-
-class SuiteOptions(NamedTuple):
-    """The flags of `test`."""
-
-    native: bool = False
-    image: bool = False
-    static: bool = False
-    simulate: bool = False
-    folder: Path | None = None  # for the report
-    rebuild: bool = False
-    user: str | None = None
-    engine: str | None = None
-    pytest_arguments: Sequence[str] = ()
-    as_json: bool = False
-    # For an environment or an image that accelenv didn't make.
-    python: str | None = None
-    in_image: str | None = None
-    device: str | None = None
-    frameworks: str | None = None
-
-    @property
-    def is_foreign(self) -> bool:
-        return self.python is not None or self.in_image is not None
 
 
 def run_suite(workspace: Workspace, name: str, options: SuiteOptions, show_summary: Callable[[str], None]) -> int:
@@ -66,7 +36,7 @@ def run_suite(workspace: Workspace, name: str, options: SuiteOptions, show_summa
     if options.is_foreign:
         if options.folder:
             report.prepare_folder(options.folder)
-        return _conclude(workspace, in_foreign(workspace, options), options, show_summary)
+        return _conclude(workspace, suite.run_suite(workspace, options), options, show_summary)
     lock_if_new(workspace)
     target = choose_target(workspace, name, for_image=options.image)
     facts = _usable_gpus(workspace, target, options)
@@ -128,9 +98,7 @@ def _in_image(
     runtime.prepare(options.rebuild)
     messages.say(f"testing the {target.name} image {runtime.image.id[7:19]}, with {engine.name}")
     with _stdout_to_stderr() if options.as_json else contextlib.nullcontext():
-        status, document = in_image.run_suite(
-            runtime, static=options.static, simulate=options.simulate, pytest_arguments=options.pytest_arguments
-        )
+        status, document = in_image.run_suite(runtime, options)
     if options.as_json and document:
         show_summary(json.dumps(secrets.hidden_in(document), indent=2))
     if options.folder and document:
@@ -202,72 +170,3 @@ def _packages_to_simulate(workspace: Workspace, target: Target) -> Target:
     if target.cuda:  # on another platform this is refused, since a pass would seem to vouch for its packages
         return target
     return choose_target(workspace, "auto" if "osx" in platform else first_cpu_target(workspace))
-
-
-def in_foreign(workspace: Workspace, options: SuiteOptions) -> Result:
-    """`--python` and `--in-image`: the suite in an environment or an image that accelenv didn't make."""
-    environ, static, simulate, image = workspace.environ, options.static, options.simulate, None
-    asked = None if options.device is None else Device.parse(options.device)
-    wanted = parse_frameworks(options.frameworks)
-    with runner.workplace(workspace.home) as scratch, contextlib.ExitStack() as containers:
-        if options.in_image is None:
-            name = str(options.python)
-            stage = Stage(ForeignPython(name, workspace).python, str(scratch), runner.without_users_choices(environ))
-            survey = Survey.of(stage)
-        else:
-            name, engine = options.in_image, engines.find(options.engine, environ)
-            image = ForeignImage(name, engine, user_flags(engine, options.user) if options.user else ())
-            survey = _survey_of_image(image, options.python)
-        frameworks = frameworks_to_check(survey, wanted, name)
-        facts = gpus.Gpus() if simulate else gpus.collect(environ)
-        chosen = choice.choose(name, survey, frameworks, asked, facts, static=static, simulate=simulate)
-        if image:
-            request = plan.Request(chosen.target, Device("cpu") if static or simulate else chosen.device, gpus=facts)
-            from accelenv.runtimes import oci  # it needs rattler, which our own images lack
-
-            flags = oci.device_flags(request, image.engine, ContainerHost.collect(environ), environ)
-            stage = containers.enter_context(image.stage(survey.executable, suite.files_for_an_image(), flags))
-        if simulate and (obstacle := suite.why_not_simulable(stage, survey, frameworks)):
-            raise MachineCannot(f"Can't simulate in {name}: {obstacle}.", "Leave out --simulate.")
-        listing = ", ".join(f"{each} {survey.versions[each]}" for each in frameworks)
-        messages.say(f"testing {listing} in {survey.executable}" + (f" of the image {name}" if image else ""))
-        messages.report(f"the device is {chosen.device.kind}, {chosen.reason}")
-        return suite.run_suite(
-            stage,
-            survey,
-            chosen,
-            facts,
-            scratch=scratch,
-            environ=environ,
-            pytest_arguments=options.pytest_arguments,
-            static=static,
-            simulate=simulate,
-            image=image.id if image else None,
-        )
-
-
-def _survey_of_image(image: ForeignImage, python: str | None) -> Survey:
-    """Take the Python that was named. Otherwise take the first that has a framework, or else the first of all."""
-    # A named path is a program or an environment's folder, and which can't be seen from outside.
-    candidates = map(image.located, (f"{python}/bin/python", python)) if python else image.pythons()
-    files = {name: text for name, text in suite.files_for_an_image().items() if name.endswith("/survey_python.py")}
-    failures = []
-    without_framework = None
-    for candidate in candidates:
-        try:
-            with image.stage(candidate, files) as stage:
-                survey = Survey.of(stage)
-        except (BadInput, DoesNotStart) as failure:
-            failures.append(failure)
-            continue
-        if survey.frameworks or python:
-            return survey
-        without_framework = without_framework or survey
-    if without_framework:
-        return without_framework
-    # The usual places were only guesses, so the engine's words matter only if it has more to say than "not found".
-    real = [each for each in failures if not (isinstance(each, DoesNotStart) and each.found_no_program)]
-    if real:
-        raise real[0]
-    where = f" at {python}" if python else ""
-    raise BadInput(f"The image {image.name} has no Python{where}.", "The suite needs one, with a framework in it.")

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelenv.base import processes, progress, resources
 from accelenv.base.errors import BadInput, MachineCannot
@@ -38,6 +38,30 @@ _USERS_CHOICES = (
 # The models are tiny, and several processes share the cores.
 FEW_THREADS = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
 _PYTEST_USAGE_ERROR = 4
+
+
+class SuiteOptions(NamedTuple):
+    """The flags of `test`."""
+
+    native: bool = False
+    image: bool = False
+    static: bool = False
+    simulate: bool = False
+    folder: Path | None = None  # for the report
+    rebuild: bool = False
+    user: str | None = None
+    engine: str | None = None
+    pytest_arguments: Sequence[str] = ()
+    as_json: bool = False
+    # For an environment or an image that accelenv didn't make.
+    python: str | None = None
+    in_image: str | None = None
+    device: str | None = None
+    frameworks: str | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.python is not None or self.in_image is not None
 
 
 def run_suite(

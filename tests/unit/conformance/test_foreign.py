@@ -9,10 +9,10 @@ import pytest
 
 from accelenv.base import resources
 from accelenv.base.errors import MachineCannot
-from accelenv.commands import test as command
-from accelenv.conformance.foreign import choice
+from accelenv.conformance.foreign import choice, suite
 from accelenv.conformance.foreign.inspection import FILES_FOR_AN_IMAGE
 from accelenv.conformance.foreign.survey import Survey
+from accelenv.conformance.runner import SuiteOptions
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
 from accelenv.hardware.gpus import NVIDIA, Gpus, NvidiaDriver, NvidiaGpu, PciGpu
@@ -131,9 +131,9 @@ def test_conda_is_held_to_its_own_requirements(accelenv, env, packages):
 def test_beside_a_gpu_the_cpu_is_no_pass(accelenv, env, packages, monkeypatch, cuda, failures):
     put_torch(packages, cuda=cuda)
     monkeypatch.setattr(gpus, "collect", lambda environ: A100)
-    result = command.in_foreign(
+    result = suite.run_suite(
         Workspace(accelenv.variables | {"ACCELENV_HOME": str(env.parent / "home")}),
-        command.SuiteOptions(python=str(env), pytest_arguments=["-k", "built_for or sees_the_device"]),
+        SuiteOptions(python=str(env), pytest_arguments=["-k", "built_for or sees_the_device"]),
     )
     assert (result.count("failed"), result.evidence) == (failures, "static")
     assert ("torch 2.7.1 is built for cpu, not for cuda" in result.checks[0].message) == (cuda is None)
@@ -146,9 +146,9 @@ def test_a_variable_that_keeps_keras_on_the_cpu_is_named(accelenv, env, packages
     put(packages, "keras", "3.16.0", {"keras/__init__.py": "__version__ = '3.16.0'"})
     monkeypatch.setattr(gpus, "collect", lambda environ: A100)
     on_the_cpu = {"KERAS_TORCH_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
-    result = command.in_foreign(
+    result = suite.run_suite(
         Workspace(accelenv.variables | on_the_cpu | {"ACCELENV_HOME": str(env.parent / "home")}),
-        command.SuiteOptions(python=str(env), device=device, pytest_arguments=["-k", "built_for"]),
+        SuiteOptions(python=str(env), device=device, pytest_arguments=["-k", "built_for"]),
     )
     overridden = [line.split()[0] for line in result.lock.unchecked if "overridden" in line]
     assert overridden == ["KERAS_TORCH_DEVICE=cpu"] * is_told  # there is no JAX

@@ -18,6 +18,7 @@ class DeviceChoice(NamedTuple):
     device: Device
     reason: str
     target: Target  # what the environment is held to, as if it were one of ours
+    gpus: Gpus  # the machine that it was chosen for
     unchecked: Sequence[str] = ()  # what this choice leaves out, and the user should know
 
 
@@ -40,7 +41,7 @@ def choose(
         device, reason = asked or Device("cuda"), "simulated"
         if device.kind == "cpu" or device.number:
             raise BadInput("--simulate needs a kind of GPU.", "Give --device cuda, xpu or mps, or leave it out.")
-        return DeviceChoice(device, reason, target(device.kind))
+        return DeviceChoice(device, reason, target(device.kind), gpus)
     if asked:
         device, reason = asked, "as --device asks"
     else:
@@ -53,7 +54,7 @@ def choose(
         _require_device(chosen, survey, gpus)
     if not chosen.on_device:
         raise CheckFailed(f"On {device.kind} the suite checks only torch, and {name} has none.", "Give `--device cpu`.")
-    return DeviceChoice(device, reason, chosen, _unchecked(chosen, survey, gpus, was_asked=bool(asked)))
+    return DeviceChoice(device, reason, chosen, gpus, _unchecked(chosen, survey, gpus, was_asked=bool(asked)))
 
 
 def _as_target(name: str, survey: Survey, frameworks: Sequence[str], kind: str, simulate: bool) -> Target:

@@ -1,7 +1,8 @@
-"""Describing someone else's environment to the suite, and running it there."""
+"""`accelenv test --python` and `--in-image`: describing someone else's environment to the suite, and running it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import time
@@ -9,47 +10,107 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from accelenv.base import progress, resources
-from accelenv.base.messages import some_of
+from accelenv.base import messages, progress, resources
+from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.conformance import runner, subject
 from accelenv.conformance.foreign import inspection
-from accelenv.conformance.foreign.choice import DeviceChoice
-from accelenv.conformance.foreign.survey import Survey, numbers
+from accelenv.conformance.foreign.choice import DeviceChoice, choose
+from accelenv.conformance.foreign.survey import Survey, frameworks_to_check, numbers, parse_frameworks
 from accelenv.conformance.result import Result, Unlocked
-from accelenv.hardware import accelerators
+from accelenv.conformance.runner import SuiteOptions
+from accelenv.hardware import accelerators, gpus
 from accelenv.hardware import device as devices
+from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.device import Device
-from accelenv.hardware.gpus import Gpus
+from accelenv.project.workspace import Workspace
+from accelenv.runtimes import plan
+from accelenv.runtimes.foreign import ForeignPython
+from accelenv.runtimes.foreign_image import DoesNotStart, ForeignImage
+from accelenv.runtimes.images import engine as engines
+from accelenv.runtimes.images.options import user_flags
 from accelenv.runtimes.stage import Stage
 from accelenv.simulation.session import Simulation
 
 
-def files_for_an_image() -> dict[str, str]:
+def _files_for_an_image() -> dict[str, str]:
     guest, host = resources.GUEST_PACKAGE, resources.HOST_PACKAGE
     sources = {f"guest/accelenv_guest/{path.relative_to(guest)}": path for path in guest.rglob("*.py")}
     sources |= {f"host/accelenv/{name}": host / name for name in inspection.FILES_FOR_AN_IMAGE}
     return {name: path.read_text(encoding="utf-8") for name, path in sources.items()}
 
 
-def run_suite(
+def run_suite(workspace: Workspace, options: SuiteOptions) -> Result:
+    environ, static, simulate, image = workspace.environ, options.static, options.simulate, None
+    asked = None if options.device is None else Device.parse(options.device)
+    wanted = parse_frameworks(options.frameworks)
+    with runner.workplace(workspace.home) as scratch, contextlib.ExitStack() as containers:
+        if options.in_image is None:
+            name = str(options.python)
+            stage = Stage(ForeignPython(name, workspace).python, str(scratch), runner.without_users_choices(environ))
+            survey = Survey.of(stage)
+        else:
+            name, engine = options.in_image, engines.find(options.engine, environ)
+            image = ForeignImage(name, engine, user_flags(engine, options.user) if options.user else ())
+            survey = _survey_of_image(image, options.python)
+        frameworks = frameworks_to_check(survey, wanted, name)
+        facts = gpus.Gpus() if simulate else gpus.collect(environ)
+        choice = choose(name, survey, frameworks, asked, facts, static=static, simulate=simulate)
+        if image:
+            from accelenv.runtimes import oci  # it needs rattler, which our own images lack
+
+            request = plan.Request(choice.target, Device("cpu") if static or simulate else choice.device, gpus=facts)
+            flags = oci.device_flags(request, image.engine, ContainerHost.collect(environ), environ)
+            stage = containers.enter_context(image.stage(survey.executable, _files_for_an_image(), flags))
+        if simulate and (obstacle := _why_not_simulable(stage, survey, frameworks)):
+            raise MachineCannot(f"Can't simulate in {name}: {obstacle}.", "Leave out --simulate.")
+        listing = ", ".join(f"{each} {survey.versions[each]}" for each in frameworks)
+        messages.say(f"testing {listing} in {survey.executable}" + (f" of the image {name}" if image else ""))
+        messages.report(f"the device is {choice.device.kind}, {choice.reason}")
+        return _check(stage, survey, choice, options, scratch, environ, image.id if image else None)
+
+
+def _survey_of_image(image: ForeignImage, python: str | None) -> Survey:
+    """Take the Python that was named. Otherwise take the first that has a framework, or else the first of all."""
+    # A named path is a program or an environment's folder, and which can't be seen from outside.
+    candidates = map(image.located, (f"{python}/bin/python", python)) if python else image.pythons()
+    files = {name: text for name, text in _files_for_an_image().items() if name.endswith("/survey_python.py")}
+    failures = []
+    without_framework = None
+    for candidate in candidates:
+        try:
+            with image.stage(candidate, files) as stage:
+                survey = Survey.of(stage)
+        except (BadInput, DoesNotStart) as failure:
+            failures.append(failure)
+            continue
+        if survey.frameworks or python:
+            return survey
+        without_framework = without_framework or survey
+    if without_framework:
+        return without_framework
+    # The usual places were only guesses, so the engine's words matter only if it has more to say than "not found".
+    real = [each for each in failures if not (isinstance(each, DoesNotStart) and each.found_no_program)]
+    if real:
+        raise real[0]
+    where = f" at {python}" if python else ""
+    raise BadInput(f"The image {image.name} has no Python{where}.", "The suite needs one, with a framework in it.")
+
+
+def _check(
     stage: Stage,
     survey: Survey,
     choice: DeviceChoice,
-    gpus: Gpus,
-    *,
+    options: SuiteOptions,
     scratch: Path,
     environ: Mapping[str, str],
-    static: bool,
-    simulate: bool,
-    pytest_arguments: Sequence[str],
-    image: str | None = None,
+    image: str | None,
 ) -> Result:
     """`scratch` is from `runner.workplace`, `environ` is accelenv's own, and `image` is the image's id."""
-    started, target = time.monotonic(), choice.target
+    started, target, simulate = time.monotonic(), choice.target, options.simulate
     with progress.step("inspecting the environment's files"):
         found = inspection.inspect(stage, survey, target.backends)
-    variables, on_cpu = _variables(stage, survey, choice, gpus, simulate)
-    described: dict[str, Any] = _describe(survey, choice, gpus, simulate) | {
+    variables, on_cpu = _variables(stage, survey, choice, simulate)
+    described: dict[str, Any] = _describe(survey, choice, simulate) | {
         "target": "the image" if image else "the environment",
         "inspection": found,
         "cpu_variables": subject.changes(variables, on_cpu),
@@ -59,10 +120,10 @@ def run_suite(
     if simulate:
         variables = Simulation(target.device).variables(variables, Path(stage.folder, "guest/accelenv_guest"))
     before = stage.environ if stage.launcher else runner.variables_of_pytest(environ, scratch)
-    described |= {"variables": subject.changes(before, variables), "static": static}
-    checks, complete = runner.run_pytest(described, scratch, environ, pytest_arguments)
+    described |= {"variables": subject.changes(before, variables), "static": options.static}
+    checks, complete = runner.run_pytest(described, scratch, environ, options.pytest_arguments)
     unchecked = [*choice.unchecked, *_left_out(stage, survey, target.backends)]
-    if not (static or simulate):
+    if not (options.static or simulate):
         unchecked += _overridden_choices(stage.environ if image else environ, variables, survey.versions)
     unlocked = Unlocked(
         target, survey.platform, described["versions"], survey.executable, choice.reason, image, unchecked
@@ -70,14 +131,14 @@ def run_suite(
     return Result(unlocked, checks, complete, round(time.monotonic() - started, 1), target if simulate else None)
 
 
-def _describe(survey: Survey, choice: DeviceChoice, gpus: Gpus, simulate: bool) -> dict[str, Any]:
+def _describe(survey: Survey, choice: DeviceChoice, simulate: bool) -> dict[str, Any]:
     target, versions = choice.target, survey.versions
     left_out = set(survey.frameworks) - set(target.backends)
     if "torch" not in target.backends:
         left_out |= {"torchvision", "intel-extension-for-pytorch"}
     versions = {name: version for name, version in versions.items() if name not in left_out}
     # The frameworks must have code for this machine's GPU. Among different GPUs, only CUDA knows which it will take.
-    capabilities = set(accelerators.of(target).capabilities(gpus))
+    capabilities = set(accelerators.of(target).capabilities(choice.gpus))
     cuda = target.cuda and target.cuda._replace(architectures=list(capabilities) if len(capabilities) == 1 else [])
     return {
         "foreign": True,
@@ -103,7 +164,7 @@ def _describe(survey: Survey, choice: DeviceChoice, gpus: Gpus, simulate: bool) 
 
 
 def _variables(
-    stage: Stage, survey: Survey, choice: DeviceChoice, gpus: Gpus, simulate: bool
+    stage: Stage, survey: Survey, choice: DeviceChoice, simulate: bool
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return the probes' variables, and those with which they must stay on the CPU."""
     target, folder, accelerator = choice.target, stage.folder, accelerators.of(choice.target)
@@ -125,7 +186,7 @@ def _variables(
         plain.pop("PYTHONDONTWRITEBYTECODE", None)
         plain["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"
 
-    on_cpu = plain | devices.variables(Device("cpu"), target, gpus, stage.environ)
+    on_cpu = plain | devices.variables(Device("cpu"), target, choice.gpus, stage.environ)
     for each in accelerators.gpu_kinds():  # the build is for any of them, whichever device is tested
         if each.kind in map(survey.built_for, target.backends):
             on_cpu |= each.hiding_variables
@@ -138,7 +199,7 @@ def _variables(
         return on_cpu, on_cpu
     # A container sees only the chosen GPU, so inside it needs no number.
     device = Device(target.device) if stage.launcher else choice.device
-    return plain | devices.variables(device, target, gpus, stage.environ), on_cpu
+    return plain | devices.variables(device, target, choice.gpus, stage.environ), on_cpu
 
 
 def _keras_backend(survey: Survey, frameworks: Sequence[str]) -> str:
@@ -153,7 +214,7 @@ def _left_out(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> list[s
     lines = [f"{name} wasn't checked, as --frameworks asks" for name in survey.frameworks if name not in frameworks]
     if survey.activation_scripts and stage.environ.get("CONDA_PREFIX") != survey.prefix:
         lines.append(
-            f"conda's activation scripts ({some_of(survey.activation_scripts, 3)}) weren't run, since they can write "
+            f"conda's activation scripts ({messages.some_of(survey.activation_scripts, 3)}) weren't run, since they can write "
             "in the environment" + ("" if stage.launcher else ". If it needs them, activate it first")
         )
     return lines
@@ -168,7 +229,7 @@ def _overridden_choices(theirs: Mapping[str, str], ours: Mapping[str, str], inst
     ]
 
 
-def why_not_simulable(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> str | None:
+def _why_not_simulable(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> str | None:
     if "torch" not in frameworks:
         return "only torch is simulated, and it has none to check"
     script = "guest/accelenv_guest/simulator/versions.py"
