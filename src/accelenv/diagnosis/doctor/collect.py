@@ -7,17 +7,20 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_toml
-from accelenv.diagnosis.doctor import collect_builds, collect_extensions, trials
-from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Facts, Host, Interpreter, JuliaProject, Overwritten
+from accelenv.diagnosis.doctor import collect_builds, collect_extensions
+from accelenv.diagnosis.doctor.facts import EnvironmentFacts, Facts, Host, Interpreter, JuliaProject, Overwritten, Trial
 from accelenv.environments.inspection import elf, files, linking, packages, versions
 from accelenv.environments.inspection.gpu_libraries import GPU_LIBRARY
 from accelenv.environments.inspection.packages import Package
@@ -26,6 +29,7 @@ from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.targets import BACKENDS
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import probes
 from accelenv.runtimes.runtime import PythonRuntime
@@ -43,6 +47,8 @@ _MATTERS = re.compile(
 
 _JULIA_PACKAGES = ("CUDA", "cuDNN", "Flux")
 
+_LOG_KEPT = 6000
+
 
 def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep_timeout: float | None) -> Facts:
     """Gather the facts. If `deep_timeout` is given, also run a small computation in each framework."""
@@ -54,7 +60,7 @@ def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep
         host(Path("/"), variables),
         {name: variables[name] for name in _VARIABLES.split() if name in variables},
         installed,
-        {} if deep_timeout is None else trials.run(installed, variables, deep_timeout),
+        {} if deep_timeout is None else _trials(installed, variables, deep_timeout),
         julia_project(workspace.folder) if workspace.folder else None,
     )
 
@@ -223,3 +229,34 @@ def _julia_versions(manifest: dict[str, Any]) -> dict[str, str]:
             case [{"version": str(version)}, *_]:
                 found[name] = version
     return found
+
+
+def _trials(installed: EnvironmentFacts, environ: Mapping[str, str], timeout: float) -> dict[str, Trial]:
+    """`--deep`: a real computation in each framework, in a process of its own.
+
+    They run one at a time, because a GPU in exclusive mode admits only one process.
+    """
+    names = [name for name in BACKENDS if name in installed.builds]
+    if installed.has_keras_3:
+        names.append("keras")
+    with tempfile.TemporaryDirectory(prefix="accelenv-doctor-") as scratch:
+        # Send Keras's settings and the compilers' caches to a scratch folder, so that the doctor leaves nothing behind.
+        variables = {**environ, **dict.fromkeys(("KERAS_HOME", "CUDA_CACHE_PATH", "NEO_CACHE_DIR"), scratch)}
+        variables |= {"KERAS_BACKEND": installed.keras_backend(environ)[0]}
+        variables |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        return {name: _try(installed.python.path, name, variables, timeout) for name in names}
+
+
+def _try(python: str, name: str, variables: dict[str, str], timeout: float) -> Trial:
+    messages.say(f"computing in {name}")
+    status, answer, log = probes.run(python, "try_framework.py", name, variables=variables, timeout=timeout)
+    text = re.sub(r"\nExtension modules: .*", "", log[-20 * _LOG_KEPT :])
+    if len(text) > _LOG_KEPT:
+        text = f"{text[: _LOG_KEPT // 2]}\n...\n{text[-_LOG_KEPT // 2 :]}"
+    if status is None:
+        return Trial("hung", log=f"{text}\nIt gave no answer in {timeout:g} s.")
+    if status < 0:
+        return Trial("crashed", log=f"{text}\nIt was ended by signal {-status} ({signal.strsignal(-status)}).")
+    if answer and "device" in answer:
+        return Trial("computed", answer["device"], text)
+    return Trial("raised", log=text.strip() or f"It ended with status {status}, and said nothing.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
-from accelenv.diagnosis.doctor import extension_rules, julia_rules, machine_rules, package_rules
+from accelenv.diagnosis.doctor import julia_rules, machine_rules, package_rules
 from accelenv.diagnosis.doctor.facts import Facts, Trial
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import fit
@@ -46,7 +46,7 @@ class Diagnosis(NamedTuple):
 def diagnose(facts: Facts, known_targets: Iterable[Target]) -> Diagnosis:
     target, obstacle, about_target = _target(facts, known_targets)
     findings = [*machine_rules.findings(facts, target, obstacle), *package_rules.findings(facts)]
-    findings += [*extension_rules.findings(facts), *julia_rules.findings(facts)]
+    findings += julia_rules.findings(facts)
     verdicts = {
         name: _predicted_verdict(name, facts, findings) for name in BACKENDS if name in facts.environment.builds
     }
