@@ -40,6 +40,7 @@ _PLATFORMS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 @click.pass_obj
 def build(
     workspace: Workspace,
+    /,
     target: str,
     engine: str | None,
     registry: str | None,

@@ -53,6 +53,7 @@ def require_one_form(native: bool, image: bool) -> None:
 @click.pass_obj
 def run(
     workspace: Workspace,
+    /,
     target: str,
     native: bool,
     image: bool,

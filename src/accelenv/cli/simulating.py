@@ -70,6 +70,7 @@ class _EndsAtTheProgram(click.Command):
 @click.pass_obj
 def simulate(
     workspace: Workspace,
+    /,
     gpu: str | None,
     memory: str | None,
     python: str | None,

@@ -47,7 +47,7 @@ def run_suite(workspace: Workspace, name: str, options: SuiteOptions, show_summa
         report.prepare_folder(options.folder)
     if engine:
         return _in_image(workspace, target, facts, engine, options, show_summary)
-    return _conclude(workspace, _natively(workspace, target, facts, options), options, show_summary)
+    return _natively(workspace, target, facts, options, show_summary)
 
 
 def _usable_gpus(workspace: Workspace, target: Target, options: SuiteOptions) -> gpus.Gpus:
@@ -118,7 +118,9 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
-def _natively(workspace: Workspace, target: Target, facts: gpus.Gpus, options: SuiteOptions) -> Result:
+def _natively(
+    workspace: Workspace, target: Target, facts: gpus.Gpus, options: SuiteOptions, show_summary: Callable[[str], None]
+) -> int:
     lock = lock_for_this_machine(workspace, _packages_to_simulate(workspace, target) if options.simulate else target)
     if options.simulate:
         require_simulable(lock, workspace.environ)
@@ -127,9 +129,10 @@ def _natively(workspace: Workspace, target: Target, facts: gpus.Gpus, options: S
     if not workspace.image_target:
         messages.say(f"testing {runtime.description}")
     simulated = target if options.simulate else None
-    return runner.run_suite(
+    result = runner.run_suite(
         runtime, static=options.static, simulated=simulated, pytest_arguments=options.pytest_arguments
     )
+    return _conclude(workspace, result, options, show_summary)
 
 
 def _conclude(workspace: Workspace, result: Result, options: SuiteOptions, show_summary: Callable[[str], None]) -> int:

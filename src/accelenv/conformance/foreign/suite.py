@@ -213,9 +213,10 @@ def _joined(first: str, rest: str | None) -> str:
 def _left_out(stage: Stage, survey: Survey, frameworks: Sequence[str]) -> list[str]:
     lines = [f"{name} wasn't checked, as --frameworks asks" for name in survey.frameworks if name not in frameworks]
     if survey.activation_scripts and stage.environ.get("CONDA_PREFIX") != survey.prefix:
+        scripts = messages.some_of(survey.activation_scripts, 3)
         lines.append(
-            f"conda's activation scripts ({messages.some_of(survey.activation_scripts, 3)}) weren't run, since they can write "
-            "in the environment" + ("" if stage.launcher else ". If it needs them, activate it first")
+            f"conda's activation scripts ({scripts}) weren't run, since they can write in the environment"
+            + ("" if stage.launcher else ". If it needs them, activate it first")
         )
     return lines
 

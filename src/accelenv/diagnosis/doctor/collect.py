@@ -1,4 +1,4 @@
-"""Gathering the facts. It needs no root and no network, and writes nothing."""
+"""Gathering the facts. It needs no root and no network, and leaves nothing behind."""
 
 from __future__ import annotations
 
