@@ -8,10 +8,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from accelenv.base.errors import Unsolvable
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import Tools
 from accelenv.model import requirement
 from accelenv.model.packages import CondaPackage
-from accelenv.tools.uv_messages import ROOT, Unsatisfiable
+from accelenv.tools.failures import ROOT, Unsatisfiable
 
 
 def digest(*parts):

@@ -1,4 +1,4 @@
-"""The flags of `init` and `lock` that choose a project's files and versions. They are kept in its settings."""
+"""What `init` and `lock` put in a project's settings: the flags that steer it, and the files that it follows."""
 
 from __future__ import annotations
 
@@ -7,9 +7,16 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from accelenv.base import messages
 from accelenv.base.errors import BadInput
+from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.locking import frameworks
+from accelenv.model.requirement import Dependencies
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
+from accelenv.project.freshness import dependencies_of
+from accelenv.project.workspace import Workspace
+from accelenv.repository import dependencies as repository
 
 
 class OptionFlags(NamedTuple):
@@ -48,3 +55,56 @@ class OptionFlags(NamedTuple):
             file.set("as-of", None)
             return earliest
         return None
+
+
+def choose_files(file: Pyproject, workspace: Workspace) -> None:
+    """Take the repository's dependency file unless --from has named one, and say what is taken and what is left."""
+    found = repository.discover(file.root)
+    if found.taken and "files" not in file.project.table:
+        file.set("files", found.taken)
+    options = project_settings.options(file.project)
+    left = [name for name in (*found.taken, *found.left) if name not in options.files]
+    if options.files:
+        messages.say(f"reading {' and '.join(options.files)}")
+    elif left:
+        raise BadInput(
+            f"It isn't clear which of these files to read: {messages.some_of(left, 12)}.",
+            "Choose with `accelenv init --from FILE`.",
+        )
+    else:
+        messages.warn(
+            "Found no dependency file to read here, so the project starts with the targets' own packages. "
+            "`accelenv init --from FILE` names one, and `accelenv add` adds packages."
+        )
+    declared = dependencies_of(file.project, workspace.environ)
+    if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):
+        messages.report(f"taking the extra {extra}, because only there does the project name its framework")
+        file.set("extras", [extra])
+        options = project_settings.options(file.project)
+    for kind, flag, offered, chosen in (
+        ("files", "--from FILE", left, [os.path.relpath(path, file.root) for path in declared.files]),
+        ("groups", "--group NAME", declared.groups, options.groups),
+    ):
+        if others := [name for name in offered if name not in chosen]:
+            messages.warn(f"{kind} that are not taken: {messages.some_of(others, 12)}. `{flag}` takes one")
+    if others := [name for name in declared.extras if name not in options.extras]:
+        described = messages.some_of((_with_its_packages(name, declared) for name in others), 12)
+        messages.warn(f"extras that are not taken: {described}. `--extra NAME` takes one")
+    if declared.has_extensions:
+        messages.warn(
+            "The repository's own compiled extensions are NOT BUILT: its code is imported from where it is. "
+            "To build them, run `accelenv run -- python setup.py build_ext --inplace`."
+        )
+
+
+def _extra_with_the_framework(declared: Dependencies) -> str | None:
+    """Some projects keep their torch in an extra of that name. One that offers several frameworks leaves the choice."""
+    named_after_one = [name for name in declared.extras if name.removeprefix("py") in FRAMEWORK_OF]
+    offered = {FRAMEWORK_OF.get(name) for names in declared.packages_of_extra.values() for name in names} - {None}
+    is_clear = len(named_after_one) == len(offered) == 1 and not frameworks.named_in(declared.entries)
+    return named_after_one[0] if is_clear else None
+
+
+def _with_its_packages(extra: str, declared: Dependencies) -> str:
+    packages = declared.packages_of_extra.get(extra)
+    return f"{extra} ({messages.some_of(packages, 5)})" if packages else extra

@@ -15,8 +15,7 @@ from packaging.requirements import Requirement as Pep508
 from accelenv.base import lease, secrets
 from accelenv.base.errors import BadInput
 from accelenv.commands import changes, requirement_files
-from accelenv.commands.dependency_files import choose_files
-from accelenv.commands.option_flags import OptionFlags
+from accelenv.commands.option_flags import OptionFlags, choose_files
 from accelenv.environments import unlocked
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system

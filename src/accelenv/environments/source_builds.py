@@ -27,8 +27,8 @@ from accelenv.network.sources import Sources
 from accelenv.repository import local_sources
 from accelenv.tools import cloning, failures
 from accelenv.tools.conda import Conda
-from accelenv.tools.stand_ins import StandIn
 from accelenv.tools.uv import Uv
+from accelenv.tools.uv_resolving import StandIn
 
 _USUAL_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "cython", "packaging")  # which old packages use without asking
 _LINES_OF_A_FAILURE = 30

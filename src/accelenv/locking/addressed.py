@@ -16,7 +16,7 @@ from packaging.utils import parse_wheel_filename
 from accelenv.base import secrets
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import canonical_name
-from accelenv.locking import metadata as read_metadata
+from accelenv.locking import releases
 from accelenv.model.packages import Wheel
 from accelenv.model.requirement import Requirement, SourcePackage
 from accelenv.network.downloads import Downloads
@@ -82,11 +82,11 @@ class AddressedPackages:
     def _of_file(self, file: Path, wheel: Wheel) -> AddressedPackage:
         if file.suffix != ".whl":
             return self._of_source(self._downloads.unpacked(file), wheel)
-        metadata = read_metadata.of_wheel(file)
+        metadata = releases.metadata_of_wheel(file)
         wheel = wheel._replace(name=metadata.name, version=metadata.version)
         return AddressedPackage(wheel, metadata, parse_wheel_filename(file.name)[3])
 
     def _of_source(self, folder: Path, wheel: Wheel) -> AddressedPackage:
-        metadata = read_metadata.of_source(folder, self._uv)
+        metadata = releases.metadata_of_source(folder, self._uv)
         name, build = canonical_name(metadata.name), source_package.build_kind(folder)
         return AddressedPackage(wheel._replace(name=name, version=metadata.version, build=build), metadata)

@@ -19,10 +19,9 @@ from accelenv.knowledge.packages import FRAMEWORK_OF, NOT_LINKED_TO_TORCH, TENSO
 from accelenv.locking import compatibility, conda_side, frameworks
 from accelenv.locking.addressed import AddressedPackage
 from accelenv.locking.frameworks import GpuSupport
+from accelenv.locking.releases import best_file
 from accelenv.locking.resolver import Resolver
-from accelenv.locking.task import NoSolution, Plan, Task
-from accelenv.locking.tools import Tools
-from accelenv.locking.wheel_files import best_file
+from accelenv.locking.task import NoSolution, Plan, Task, Tools
 from accelenv.model.definition import Reported
 from accelenv.model.requirement import Requirement, applying
 from accelenv.model.targets import BACKENDS

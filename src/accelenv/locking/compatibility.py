@@ -11,9 +11,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from accelenv.knowledge import packages as knowledge
+from accelenv.locking.releases import best_file, file_name
 from accelenv.locking.resolver import Resolver
 from accelenv.locking.task import NoSolution
-from accelenv.locking.wheel_files import best_file, file_name
 from accelenv.tools.uv_resolving import Solution
 
 _FIRST_BUILDS_FOR_NUMPY_2 = "2024-03-30"  # when its first release candidate came out

@@ -21,8 +21,7 @@ from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
 from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import Platform
 from accelenv.locking.requirements import as_wheel
-from accelenv.locking.task import NoSolution, Plan, Task
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import NoSolution, Plan, Task, Tools
 from accelenv.model.packages import CondaPackage, conda_name, needed_by
 from accelenv.model.requirement import Requirement, applying
 from accelenv.tools.conda import Offer

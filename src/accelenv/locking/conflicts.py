@@ -10,8 +10,7 @@ from accelenv.base import secrets
 from accelenv.knowledge.names import TENSORFLOWS
 from accelenv.locking import search
 from accelenv.locking.request import Refusal
-from accelenv.locking.task import NoSolution, Plan, Task
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import NoSolution, Plan, Task, Tools
 from accelenv.model.requirement import Fault, Requirement
 
 _MOST_CONFLICTS = 25

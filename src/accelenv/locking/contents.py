@@ -13,8 +13,8 @@ from accelenv.knowledge.names import BEHIND_TENSORFLOW, is_core, package_name, p
 from accelenv.knowledge.packages import TENSORFLOWS
 from accelenv.locking import frameworks
 from accelenv.locking.attempt import Fit
-from accelenv.locking.tools import Tools
-from accelenv.locking.wheel_files import best_file, file_name
+from accelenv.locking.releases import best_file, file_name
+from accelenv.locking.task import Tools
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.model.targets import Target

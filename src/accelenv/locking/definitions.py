@@ -11,8 +11,7 @@ from accelenv.knowledge.names import canonical_name
 from accelenv.locking import compatibility, conda_side, contents
 from accelenv.locking.attempt import Fit, stand_in_for_addressed
 from accelenv.locking.resolver import Resolver
-from accelenv.locking.task import NoSolution, Plan, Task
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import NoSolution, Plan, Task, Tools
 from accelenv.model.definition import Reported
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Requirement, applying

@@ -10,7 +10,7 @@ from accelenv.knowledge.names import CONDA_TORCH, package_name
 from accelenv.knowledge.packages import FRAMEWORK_OF, TENSORFLOWS
 from accelenv.locking import compatibility, frameworks
 from accelenv.locking.attempt import Fit
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import Tools
 from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Requirement, applying

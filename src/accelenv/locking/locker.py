@@ -20,8 +20,7 @@ from accelenv.locking import conflicts, contents, definitions, development, fram
 from accelenv.locking.attempt import Fit
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
 from accelenv.locking.requirements import Requirements
-from accelenv.locking.task import NoSolution, Task
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import NoSolution, Task, Tools
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage
 from accelenv.model.requirement import Fault

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from rattler import Version as CondaVersion
 
 from accelenv.base.lease import Lease
-from accelenv.locking.wheel_files import tag_ranks
+from accelenv.locking.releases import tag_ranks
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.network import footprint

@@ -1,28 +1,36 @@
-"""What the index and the files of a release tell: whether it is meant to be built, what it needs, and its size."""
+"""What the index and a release's files tell: which wheel fits, whether to build it, what it needs, and its size."""
 
 from __future__ import annotations
 
 import hashlib
 import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Collection, Sequence
+from importlib.metadata import PathDistribution
+from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
 
+from packaging import tags
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from accelenv.base.errors import AccelenvError, BadInput
 from accelenv.base.memo import Memo
 from accelenv.base.secrets import without_credentials
-from accelenv.knowledge.platforms import Platform, version_numbers
-from accelenv.locking import metadata
-from accelenv.locking.wheel_files import PylockFile
+from accelenv.knowledge.platforms import PLATFORMS, Platform, version_numbers
+from accelenv.model.requirement import SourcePackage
 from accelenv.model.targets import Target
 from accelenv.network import footprint
 from accelenv.network.downloads import Downloads
 from accelenv.repository import source_package
+from accelenv.tools.failures import NeedsBuild
 from accelenv.tools.uv import Uv
-from accelenv.tools.uv_messages import NeedsBuild
 
 Verdict = Literal["source only", "for older Pythons", "for other systems"]
+PylockFile = dict[str, Any]  # one of `wheels`, or `sdist`, in uv's pylock.toml
 
 
 class Releases:
@@ -62,7 +70,7 @@ class Releases:
         """Add a release to `described`. Raises BadInput if its archive doesn't tell."""
         url, sha256 = self._archive(name, version)
         folder = self._downloads.unpacked(self._downloads.file(url, sha256))
-        package = metadata.of_source(folder, self._uv)
+        package = metadata_of_source(folder, self._uv)
         row = {"name": name, "version": version, "requires-dist": package.requires, "provides-extra": package.extras}
         if package.requires_python:
             row["requires-python"] = package.requires_python
@@ -105,3 +113,66 @@ class Releases:
                     continue  # an egg or an installer
                 self._files[name].append((version, file, url, sha256))
         return self._files[name]
+
+
+def file_name(file: PylockFile) -> str:
+    return str(file.get("name") or unquote(urlsplit(file.get("url") or file["path"]).path.rpartition("/")[2]))
+
+
+def best_file(package: dict[str, Any], ranks: dict[tags.Tag, int], kept: Collection[str] = ()) -> PylockFile | None:
+    """A file that the lock already has wins, so that a relock changes no more than it must."""
+    candidates: list[tuple[Any, PylockFile]] = []
+    for file in package.get("wheels", []):
+        _, _, build, file_tags = parse_wheel_filename(file_name(file))
+        if fitting := [ranks[tag] for tag in file_tags if tag in ranks]:
+            candidates.append(((file_name(file) in kept, -min(fitting), build), file))
+    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def tag_ranks(platform: Platform, python_version: str) -> dict[tags.Tag, int]:
+    """The wheel tags that work on the platform's floor, best first."""
+    python = [int(part) for part in python_version.split(".")[:2]]
+    names = _platform_tags(platform)
+    interpreter = f"cp{python[0]}{python[1]}"
+    abi = f"{interpreter}m" if python < [3, 8] else interpreter
+    ordered = [
+        *tags.cpython_tags(python, abis=[abi], platforms=names),
+        *tags.compatible_tags(python, interpreter, names),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
+
+
+def _platform_tags(platform: Platform) -> Sequence[str]:
+    major, minor, *_ = *version_numbers(platform.floor), 0
+    if platform.is_mac:
+        return list(tags.mac_platforms((major, minor), platform.processor))
+    old_names = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+    names: list[str] = []
+    for glibc in range(minor, 4, -1):
+        names += filter(None, (f"manylinux_2_{glibc}", old_names.get(glibc)))
+    return [f"{name}_{platform.processor}" for name in (*names, "linux")]
+
+
+def metadata_of_source(folder: Path, uv: Uv) -> SourcePackage:
+    """Where no file tells, and nothing would be compiled, the package's own build back end is asked."""
+    try:
+        return source_package.read(folder, uv.sources.environ)
+    except BadInput:
+        if not folder.is_relative_to(uv.lease.scratch) or source_package.build_kind(folder) != "python":
+            raise  # a build would write in the user's folder, or need what isn't installed yet
+        built = Path(tempfile.mkdtemp(dir=uv.lease.scratch))
+        arguments: list[str | Path] = ["build", "--wheel", "--python", sys.executable, "--out-dir", built, folder]
+        if uv.run(arguments, PLATFORMS["linux-64"], uv.sources.wheels)[0] != 0:
+            raise
+        return metadata_of_wheel(next(built.glob("*.whl")))
+
+
+def metadata_of_wheel(file: Path) -> SourcePackage:
+    try:
+        name, version, _, _ = parse_wheel_filename(file.name)
+        (info,) = (each for each in zipfile.Path(file).iterdir() if each.name.endswith(".dist-info"))
+    except (InvalidWheelFilename, zipfile.BadZipFile, ValueError):
+        raise BadInput(f"{file.name} is not a wheel.", "Check the address.") from None
+    fields = PathDistribution(info).metadata
+    requires, extras = fields.get_all("Requires-Dist", []), fields.get_all("Provides-Extra", [])
+    return SourcePackage(name, str(version), requires, extras, ",".join(fields.get_all("Requires-Python", [])), [], ".")

@@ -10,8 +10,7 @@ from accelenv.base.errors import Unsolvable
 from accelenv.knowledge.names import canonical_name
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
-from accelenv.model.options import Options
-from accelenv.model.requirement import Dependencies, Requirement
+from accelenv.model.requirement import Dependencies, Options, Requirement
 from accelenv.model.targets import Target
 
 

@@ -10,8 +10,7 @@ from rattler import MatchSpec
 
 from accelenv.base import messages
 from accelenv.knowledge import packages as knowledge
-from accelenv.model.options import Options
-from accelenv.model.requirement import SETTINGS, Requirement
+from accelenv.model.requirement import SETTINGS, Options, Requirement
 
 
 class Requirements:

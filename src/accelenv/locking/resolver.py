@@ -13,12 +13,10 @@ from packaging.requirements import Requirement
 
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import canonical_name
-from accelenv.locking.task import NoSolution, Plan
-from accelenv.locking.tools import Tools
-from accelenv.locking.wheel_files import best_file, tag_ranks
-from accelenv.tools.stand_ins import StandIn
-from accelenv.tools.uv_messages import NeedsBuild, Unsatisfiable
-from accelenv.tools.uv_resolving import Problem, Solution
+from accelenv.locking.releases import best_file, tag_ranks
+from accelenv.locking.task import NoSolution, Plan, Tools
+from accelenv.tools.failures import NeedsBuild, Unsatisfiable
+from accelenv.tools.uv_resolving import Problem, Solution, StandIn
 
 _MOST_ROUNDS = 80
 

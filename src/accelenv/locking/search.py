@@ -16,8 +16,7 @@ from accelenv.knowledge.platforms import version_numbers
 from accelenv.locking import frameworks
 from accelenv.locking.attempt import Fit, attempt
 from accelenv.locking.conda_side import PATCHES
-from accelenv.locking.task import NoSolution, Plan, Task
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import NoSolution, Plan, Task, Tools
 from accelenv.model.requirement import applying
 
 _NEWER_GLIBC = "2.35"  # Ubuntu 22.04's, which is the next that many wheels are built on

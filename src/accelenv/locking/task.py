@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from accelenv.base.lease import Lease
 from accelenv.knowledge.platforms import Platform
+from accelenv.locking.addressed import AddressedPackages
+from accelenv.locking.releases import Releases
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
-from accelenv.model.options import Options
 from accelenv.model.packages import CondaPackage
-from accelenv.model.requirement import Requirement
+from accelenv.model.requirement import Options, Requirement
+from accelenv.network.sources import Sources
+from accelenv.tools.conda import Conda
 from accelenv.tools.failures import words_of
+from accelenv.tools.uv import Uv
+from accelenv.tools.uv_resolving import UvResolver
 
 
 class Task(NamedTuple):
@@ -63,3 +70,21 @@ class NoSolution(Exception):
         self.wanted_wheels = wanted_wheels  # whether building from source might get past it
         self.needs_newer_glibc = needs_newer_glibc
         self.is_about_python = is_about_python  # whether another Python might get past it
+
+
+@dataclass
+class Tools:
+    """All that the locker asks of the world outside. Tests put their own in its place."""
+
+    conda: Conda
+    uv: UvResolver
+    releases: Releases
+    addressed: AddressedPackages
+    conda_answers: dict[str, Any] = field(default_factory=dict)  # many attempts ask conda the same
+    wheel_names: dict[str, str] = field(default_factory=dict)  # for conda's names of what was taken as a wheel
+
+    @classmethod
+    def of(cls, lease: Lease, sources: Sources, commits: Mapping[str, str], refresh: bool) -> Tools:
+        """With `refresh`, the index is asked again for the listings that are cached."""
+        uv = Uv(lease, sources)
+        return cls(Conda(lease, sources), UvResolver(uv, refresh), Releases(uv), AddressedPackages(uv, commits))

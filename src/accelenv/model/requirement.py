@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -124,3 +125,25 @@ class SourcePackage(NamedTuple):
     requires_python: str
     build_requires: list[str]
     import_folder: str  # what to put on PYTHONPATH to import it unbuilt, relative to its folder: "." or "src"
+
+
+class Options(NamedTuple):
+    """The settings with which a project steers its versions. They apply to every target."""
+
+    files: Sequence[str] = ()
+    extras: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    skip: Sequence[str] = ()
+    channels: Sequence[str] = ()
+    python: str = ""  # this and the next as specifiers, such as "==3.10.*"
+    torch: str = ""
+    frameworks: Sequence[str] | None = None
+    latest: bool = False
+    as_of: datetime.date | None = None
+
+    @property
+    def wants_all_frameworks(self) -> bool:
+        return "all" in (self.frameworks or ())
+
+    def unskipped(self, faults: Sequence[Fault]) -> list[Fault]:
+        return [fault for fault in faults if not {package_name(fault.name), fault.text} & set(self.skip)]

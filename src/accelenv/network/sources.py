@@ -9,7 +9,7 @@ from pathlib import Path
 
 from accelenv.base import secrets
 from accelenv.model.targets import Target
-from accelenv.network import condarc, indexes, project_indexes
+from accelenv.network import condarc, indexes
 from accelenv.network.connection import Network, combine
 from accelenv.network.logins import Logins, checked, with_named_login
 from accelenv.network.session import Session
@@ -35,7 +35,7 @@ class Sources:
         conda, wheels = condarc.read(environ), indexes.read(environ)
         own_indexes: dict[str, str] = {}
         if pyproject and pyproject.exists():
-            wheels, own_indexes = project_indexes.read(pyproject, wheels, environ)
+            wheels, own_indexes = indexes.of_project(pyproject, wheels, environ)
         secrets.remember(repr((conda, wheels, own_indexes)))
         return cls(
             own_indexes=own_indexes,

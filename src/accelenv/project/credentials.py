@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from accelenv.base import secrets
 from accelenv.base.addresses import Address
 from accelenv.base.errors import BadInput
-from accelenv.model.options import Options
+from accelenv.model.requirement import Options
 from accelenv.project.settings import TargetSettings
 
 

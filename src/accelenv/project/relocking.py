@@ -13,7 +13,7 @@ from accelenv.base.textfiles import write_files
 from accelenv.hardware.system import this_system
 from accelenv.locking import locker
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
-from accelenv.locking.tools import Tools
+from accelenv.locking.task import Tools
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Dependencies

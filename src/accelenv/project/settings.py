@@ -16,8 +16,7 @@ from accelenv.base.formats import require_format
 from accelenv.base.textfiles import read_text
 from accelenv.knowledge.names import package_name
 from accelenv.model import definition as checks
-from accelenv.model.options import Options
-from accelenv.model.requirement import SETTINGS, Requirement
+from accelenv.model.requirement import SETTINGS, Options, Requirement
 from accelenv.project.projects import FORMAT, Project
 
 FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "all", "none")

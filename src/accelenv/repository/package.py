@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelenv.base.textfiles import read_text
 from accelenv.model.requirement import Fault, Requirement
-from accelenv.repository import pyproject, setup_syntax
+from accelenv.repository import pyproject, setup_py
 from accelenv.repository.contents import Contents, Item
 
 
@@ -23,7 +23,7 @@ def read(folder: Path, root: Path, environ: Mapping[str, str] | None, tools: Col
 
 
 def has_extensions(folder: Path) -> bool:
-    return (folder / "setup.py").is_file() and setup_syntax.has_extensions(read_text(folder / "setup.py"))
+    return (folder / "setup.py").is_file() and setup_py.has_extensions(read_text(folder / "setup.py"))
 
 
 def _setup_files(folder: Path, root: Path, environ: Mapping[str, str] | None) -> list[Contents]:

@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Fault, Requirement, SourcePackage
-from accelenv.repository import lines, markers, package, setup_cfg, setup_syntax
+from accelenv.repository import lines, markers, package, setup_cfg, setup_py
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
 
 __all__ = ["SourcePackage", "build_kind", "read"]
@@ -69,7 +69,7 @@ def build_kind(folder: Path) -> str:
     if "torch" in tools or re.search(r"(?m)^[ \t]*(from|import) +([\w.]+, *)*torch\b", script):
         return "cuda" if ".cu" in suffixes else "torch"
     has_extensions = (
-        setup_syntax.has_extensions(script)
+        setup_py.has_extensions(script)
         or re.search(r"\b(cythonize|\w*Extension|cffi_modules)\b *[(=]", script)
         or "ext-modules" in table_at(document, "tool", "setuptools")
         or "build" in table_at(document, "tool", "poetry")

@@ -26,7 +26,7 @@ from accelenv.network import logins, stalls
 from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.session import shown
 from accelenv.network.sources import Sources
-from accelenv.tools import failures, uv_messages
+from accelenv.tools import failures
 
 # The user's other UV_* variables (constraints, overrides, find-links, ...) would change the result.
 _KEPT_VARIABLES = re.compile(
@@ -65,7 +65,7 @@ class Uv:
             if status != 0 and outage:
                 raise outage
             if status != 0:
-                status, output = self.run(arguments, lock.platform, indexes, uv_messages.download_tracker(update))
+                status, output = self.run(arguments, lock.platform, indexes, failures.download_tracker(update))
             if status != 0:
                 raise self._install_failure(lock, group, output)
 
@@ -89,12 +89,12 @@ class Uv:
 
             def wait(update: Update) -> AccelenvError | None:
                 try:
-                    status, output = self._finish(child, indexes, uv_messages.download_tracker(update))
+                    status, output = self._finish(child, indexes, failures.download_tracker(update))
                 except SourceUnavailable as outage:
                     return outage
                 finally:
                     shutil.rmtree(links, ignore_errors=True)
-                if status == 0 or uv_messages.has_no_solution(
+                if status == 0 or failures.has_no_solution(
                     output
                 ):  # accelenv's Python may be of a kind that takes other wheels
                     return None
@@ -124,17 +124,17 @@ class Uv:
         return ["pip", "install", "--requirements", listing, "--require-hashes", "--no-deps", "--only-binary", ":all:"]
 
     def _install_failure(self, lock: Lock, wheels: list[Wheel], output: str) -> AccelenvError:
-        if name := uv_messages.package_with_wrong_hash(output):
+        if name := failures.package_with_wrong_hash(output):
             return WrongHash(next((wheel.pin for wheel in wheels if wheel.name == name), name))
         index = lock.target.vendor
         settings = index.variable if index and wheels[0].vendor else _SETTINGS
-        if uv_messages.has_no_solution(output):
+        if failures.has_no_solution(output):
             return SourceUnavailable(
                 f"The Python index doesn't serve a locked wheel:\n{quote(output)}",
                 f"Check the index and its login in {settings}, or ask the mirror's owner to add the wheel. "
                 + logins.WHERE,
             )
-        if uv_messages.has_broken_python(output):
+        if failures.has_broken_python(output):
             # uv says the same when it has no room for the script with which it asks.
             broken = ToolFailed(f"The environment's Python doesn't run:\n{quote(output)}", self.lease.home.conda_cache)
             return self.failure(output, settings) if failures.is_lack_of_room(output) else broken
@@ -156,7 +156,7 @@ class Uv:
         self, child: processes.Child, indexes: IndexSettings, on_line: Callable[[str], None]
     ) -> tuple[int, str]:
         status, output, _ = processes.finish(child, on_line)
-        if status != 0 and uv_messages.has_timed_out(output):  # uv has tried again by itself
+        if status != 0 and failures.has_timed_out(output):  # uv has tried again by itself
             cause = stalls.stalled(self.sources.wheel_network.stall_seconds)
             raise SourceUnavailable(f"Can't download {_from(indexes)}: {cause}.", stalls.REMEDY)
         return status, output

@@ -6,6 +6,7 @@ import datetime
 import os
 import tempfile
 import venv
+import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,11 +19,37 @@ from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.platforms import Platform
 from accelenv.model.targets import Target
 from accelenv.network.refusals import Refusals
-from accelenv.tools import uv_messages
-from accelenv.tools.stand_ins import StandIn
+from accelenv.tools import failures
 from accelenv.tools.uv import Uv
 
+_MEMBERS = ("METADATA", "WHEEL", "RECORD")
 Solution = dict[str, dict[str, Any]]  # by name: the `packages` of a pylock.toml
+
+
+class StandIn(NamedTuple):
+    """An empty wheel that tells uv about a package which it must not fetch.
+
+    One stands for each distribution that conda provides, so that other wheels' requirements on it are checked against
+    conda's version. Others stand for packages with an address, and for a vendor's wheels if its index is out of reach.
+    """
+
+    name: str
+    version: str
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+
+    def write(self, folder: Path) -> str:
+        """Write the wheel, and return a requirement that names it."""
+        stem = f"{self.name.replace('-', '_')}-{self.version}"
+        path = folder / f"{stem}-py3-none-any.whl"
+        metadata = ["Metadata-Version: 2.1", f"Name: {self.name}", f"Version: {self.version}"]
+        metadata += [f"Requires-Dist: {requirement}" for requirement in self.requires]
+        metadata += [f"Provides-Extra: {extra}" for extra in self.extras]
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata) + "\n")
+            archive.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+            archive.writestr(f"{stem}.dist-info/RECORD", "".join(f"{stem}.dist-info/{each},,\n" for each in _MEMBERS))
+        return f"{self.name} @ {path.as_uri()}"
 
 
 class Problem(NamedTuple):
@@ -57,7 +84,7 @@ class UvResolver:
         refresh, self._must_refresh = self._must_refresh, False
         try:
             return self._resolve(problem, refresh)
-        except uv_messages.Unsatisfiable:
+        except failures.Unsatisfiable:
             if self._has_refreshed:
                 raise
         return self._resolve(problem, refresh=True)  # a release of the last minutes may be missing from uv's cache
@@ -70,9 +97,9 @@ class UvResolver:
         output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
         status, output = self._compile(problem, output_file, refresh=refresh)
         if status != 0:
-            if missing := uv_messages.package_not_found(output):
+            if missing := failures.package_not_found(output):
                 self._refusals.raise_if_refused(missing, problem.target)
-            raise uv_messages.failure_to_resolve(output) or self._uv.failure(output)
+            raise failures.failure_to_resolve(output) or self._uv.failure(output)
         self._refusals.note_success()
         packages = read_toml(output_file).get("packages", [])
         for package in packages:
@@ -88,7 +115,7 @@ class UvResolver:
         status, output = self._compile(problem, output_file, "--annotation-style=line")
         if status != 0:
             raise self._uv.failure(output)
-        return uv_messages.dependents_in(output_file.read_text())
+        return failures.dependents_in(output_file.read_text())
 
     def _compile(self, problem: Problem, output_file: Path, *options: str, refresh: bool = False) -> tuple[int, str]:
         folder = output_file.parent
@@ -123,7 +150,7 @@ class UvResolver:
             "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
             "sources": {package: {"index": names[url]} for package, url in pinned.items()},
         }
-        project = {"name": uv_messages.ROOT, "version": "0", "dependencies": problem.requirements}
+        project = {"name": failures.ROOT, "version": "0", "dependencies": problem.requirements}
         return {"project": project, "tool": {"uv": settings}}
 
     def _requirement_on(self, stand_in: StandIn) -> str:

@@ -9,8 +9,7 @@ from accelenv.knowledge.platforms import PLATFORMS
 from accelenv.locking import locker
 from accelenv.locking.request import Refusal, Request, Upgrade, Variant
 from accelenv.model.definition import Definition
-from accelenv.model.options import Options
-from accelenv.model.requirement import Dependencies, Requirement
+from accelenv.model.requirement import Dependencies, Options, Requirement
 from accelenv.model.targets import Target
 from support.index import Index
 
