@@ -13,9 +13,8 @@ from accelenv.base import lease, messages
 from accelenv.base.disk_usage import DiskUsage
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.home import Home
-from accelenv.commands.inventory import last_use_of, state_of, target_of
+from accelenv.commands.inventory import CurrentLocks
 from accelenv.environments import cache_entries, users
-from accelenv.environments.current_locks import CurrentLocks
 from accelenv.environments.store import Environment, all_environments
 from accelenv.jobs import stores
 from accelenv.jobs.kit import Kit
@@ -67,12 +66,12 @@ def remove(workspace: Workspace, names: list[str]) -> Cleared:
     home, cleared = workspace.home, Cleared()
     with lease.hold_without_room(home), contextlib.ExitStack() as bars:
         present = all_environments(home)
-        if unknown := set(names) - {name for each in present for name in (each.name, target_of(each))}:
+        if unknown := set(names) - {name for each in present for name in (each.name, each.target_name)}:
             raise BadInput(
                 f"No environment is called {min(unknown)!r}.",
                 "`accelenv envs` lists them." + (_NOT_THE_SITES if workspace.site_store else ""),
             )
-        chosen = [each for each in present if each.name in names or target_of(each) in names]
+        chosen = [each for each in present if each.name in names or each.target_name in names]
         for each in chosen:
             if used_by := bars.enter_context(users.barred(each, home)):
                 raise CheckFailed(
@@ -88,8 +87,8 @@ def remove(workspace: Workspace, names: list[str]) -> Cleared:
 def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
     home, cleared = workspace.home, Cleared()
     with lease.hold_without_room(home):
-        current, since = CurrentLocks.read(workspace), time.time() - unused_days * _DAY
-        _prune_environments(workspace, current, since, cleared)
+        current, since = CurrentLocks(workspace), time.time() - unused_days * _DAY
+        _prune_environments(home, current, since, cleared)
         needed, ended = survey(home)
         if not current.unreadable:  # an image or a kit doesn't say whose it is
             images = _unused(home.images.glob("*.sif"), {*needed, *_current_images(current, workspace)}, since)
@@ -108,18 +107,18 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
     return cleared
 
 
-def _prune_environments(workspace: Workspace, current: CurrentLocks, since: float, cleared: Cleared) -> None:
-    for each in all_environments(workspace.home):
-        state = state_of(each, current, workspace)
+def _prune_environments(home: Home, current: CurrentLocks, since: float, cleared: Cleared) -> None:
+    for each in all_environments(home):
+        state = current.state_of(each)
         if state == "unknown":
-            why = current.doubt_about(each, workspace)
+            why = current.doubt_about(each)
             messages.report(f"keeping {each.name}: {why}. `accelenv envs remove {each.name}` removes it")
-        elif state == "incomplete" or (state == "old" and last_use_of(each) <= since):
-            with users.barred(each, workspace.home) as used_by:
+        elif state == "incomplete" or (state == "old" and each.last_use() <= since):
+            with users.barred(each, home) as used_by:
                 if used_by:
                     messages.report(f"keeping {each.name}: {messages.some_of(used_by)} needs it")
                 else:
-                    cleared.delete_environment(each, workspace.home)
+                    cleared.delete_environment(each, home)
 
 
 def _prune_history(ended: list[Record], unused_days: float, cleared: Cleared) -> None:

@@ -2,20 +2,91 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from accelenv.base.disk_usage import DiskUsage
-from accelenv.environments import cache_entries, users
-from accelenv.environments.current_locks import CurrentLocks
+from accelenv.base.errors import AccelenvError
+from accelenv.environments import cache_entries, known_projects, users
 from accelenv.environments.store import Environment, all_environments
-from accelenv.project.workspace import Workspace
+from accelenv.model.lock import Lock
+from accelenv.project import projects
+from accelenv.project.locks import Locks
+from accelenv.project.projects import Project
+from accelenv.project.workspace import Workspace, locks_of
+
+
+class CurrentLocks:
+    """The locks that still count in a home: accelenv's own, and those of every project that has used it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.locks: list[Lock] = []  # each also without its development packages
+        self.files: dict[Path | None, Locks] = {}  # by project
+        # Why a project's locks can't be read, by its top folder. None stands for accelenv's own targets.
+        self.unreadable: dict[Path | None, str] = {}
+        self._environments: set[Environment] = set()
+        self._home = home = workspace.home
+        self._add(None, workspace)
+        noted = {Path(os.path.realpath(root)): root for root in known_projects.roots(home)}
+        owners = {owner: owner for each in all_environments(home) if (owner := each.project())}
+        for root, as_noted in (owners | noted).items():
+            if not _has_ended(as_noted, workspace):
+                self._add(root, workspace)
+
+    def state_of(self, environment: Environment) -> str:
+        """`current` if a lock names it, `old` if none does, `unknown` if one can't be read, or `incomplete`."""
+        if environment.receipt() is None:
+            return "incomplete"
+        if environment in self._environments:
+            return "current"
+        return "unknown" if self.doubt_about(environment) else "old"
+
+    def doubt_about(self, environment: Environment) -> str:
+        """Why it can't be told whether a lock names the environment, or "" if it can."""
+        if owner := environment.project():
+            return self.unreadable.get(owner, "")
+        # A project that hasn't been used since owners came to be recorded may need any ownerless environment.
+        owners = {each.project() for each in all_environments(self._home)} - {None}
+        return next((why for root, why in self.unreadable.items() if root not in owners), "")
+
+    def _add(self, root: Path | None, workspace: Workspace) -> None:
+        try:
+            if root and not _has_files(root):
+                self.unreadable[root] = f"{root} is out of reach"
+                return
+            files = locks_of(Project(root, {})) if root else workspace.shipped
+            for lock in files.every():
+                locks = [lock, lock.without_dev()] if lock.has_dev else [lock]  # jobs and images have the second
+                self.locks += locks
+                self._environments.update(Environment.of_project(root, each, workspace) for each in locks)
+            self.files[root] = files
+        except (AccelenvError, OSError):
+            self.unreadable[root] = f"the locks of {root or 'accelenv'} can't be read"
+
+
+def _has_ended(root: Path, workspace: Workspace) -> bool:
+    """Whether the project was deleted, or its folder is no longer a project."""
+    if not _has_files(root):
+        return known_projects.was_deleted(root, workspace.home)
+    try:
+        return not Project(root, {}).is_locked and projects.at(root) is None
+    except (AccelenvError, OSError):
+        return False
+
+
+def _has_files(folder: Path) -> bool:
+    try:
+        return bool(os.listdir(folder))
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)
 class Listing:
     name: str
     target: str
-    state: str  # see `state_of`
+    state: str  # see `CurrentLocks.state_of`
     last_used: float
     path: str
     project: str | None
@@ -28,7 +99,7 @@ class Listing:
 
 
 def listings(workspace: Workspace) -> list[Listing]:
-    home, current, disk = workspace.home, CurrentLocks.read(workspace), DiskUsage()
+    home, current, disk = workspace.home, CurrentLocks(workspace), DiskUsage()
     present = all_environments(home)
     used_by = users.users_of_each(present, home)
     needs = {each: cache_entries.needed_by_environment(each) for each in present}
@@ -41,9 +112,9 @@ def listings(workspace: Workspace) -> list[Listing]:
         found.append(
             Listing(
                 name=each.name,
-                target=target_of(each),
-                state=state_of(each, current, workspace),
-                last_used=last_use_of(each),
+                target=each.target_name,
+                state=current.state_of(each),
+                last_used=each.last_use(),
                 path=str(each.prefix),
                 project=str(project) if project else None,
                 in_use=bool(used_by[each]),
@@ -55,25 +126,3 @@ def listings(workspace: Workspace) -> list[Listing]:
             )
         )
     return found
-
-
-def state_of(environment: Environment, current: CurrentLocks, workspace: Workspace) -> str:
-    """`current` if a lock names it, `old` if none does, `unknown` if one can't be read, or `incomplete`."""
-    if environment.receipt() is None:
-        return "incomplete"
-    if environment in current.environments:
-        return "current"
-    return "unknown" if current.doubt_about(environment, workspace) else "old"
-
-
-def target_of(environment: Environment) -> str:
-    return environment.name.rpartition("-")[0]
-
-
-def last_use_of(environment: Environment) -> float:
-    for path in (environment.receipt_path, environment.prefix):
-        try:
-            return path.stat().st_mtime
-        except OSError:
-            continue
-    return 0.0  # someone has just removed it

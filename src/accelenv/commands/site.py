@@ -10,8 +10,7 @@ from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
 from accelenv.commands.choosing import choose_target, lock_for_this_machine
-from accelenv.environments import bytecode, installer
-from accelenv.environments.site_store import contents
+from accelenv.environments import bytecode, installer, site_store
 from accelenv.environments.store import Environment
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
@@ -35,7 +34,7 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
             with progress.step("compiling the rest of the bytecode, which users can't write"):
                 bytecode.compile_all(environment, held, workspace.environ, everything=True)
             _open_to_readers(store, environment)
-            contents.announce(lock, environment)
+            site_store.announce(lock, environment)
         installed.append(environment.prefix)
     if closed := [each for each in store.root.parents if not each.stat().st_mode & stat.S_IXOTH]:
         messages.warn(f"Not every user can reach the store, because {closed[0]} is closed to others.")
@@ -65,8 +64,8 @@ def listings(workspace: Workspace) -> list[dict[str, str]]:
     if store is None:
         return []
     try:
-        contents.require_reachable(store.root)
+        site_store.require_reachable(store.root)
     except MachineCannot as unreachable:  # the user's own environments can still be listed
         messages.warn(str(unreachable))
-    found = (offer.environment for offer in contents.offers(store))
-    return [{"name": each.name, "target": each.name.rpartition("-")[0], "path": str(each.prefix)} for each in found]
+    found = (offer.environment for offer in site_store.offers(store))
+    return [{"name": each.name, "target": each.target_name, "path": str(each.prefix)} for each in found]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,12 +14,19 @@ from accelenv.base.errors import AccelenvError
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
-from accelenv.environments import import_graph
 from accelenv.environments.store import Environment, all_environments
 from accelenv.tools import failures
 
 _MOST_PROCESSES = 8  # login nodes have many cores, and rules about taking them all
 _NEVER_IMPORTED = {"tests", "__pycache__"}
+
+_LIBRARY_FOLDER = re.compile(r"^.*/lib/python3[^/]*/(site-packages/)?")
+_STATEMENT = rb"(?:import +([\w., ]+)|from +(\.*)([\w.]*) +import +(\([^)]*|.*))"
+_UNINDENTED = re.compile(rb"\n" + _STATEMENT)
+# Before a file's first definition, an indented import is under `try` or `if`. After it, most wait for a call.
+_INDENTED = re.compile(rb"\n[ \t]+" + _STATEMENT)
+_DEFINITION = re.compile(rb"\n(?:def|class) ")
+_WORD = re.compile(rb"[\w.]+")
 
 
 def compile_all(environment: Environment, lease: Lease, environ: Mapping[str, str], everything: bool = False) -> None:
@@ -49,7 +56,7 @@ def _compiling(
     _borrow(sources, environment, lease.home)
     # Python compiles the rest when it first needs it. In an image it would do so again for every container.
     if environment.prefix != resources.IMAGE_PREFIX and not everything:
-        sources = sorted(import_graph.loaded_on_import(sources))
+        sources = sorted(loaded_on_import(sources))
     # A file's bytecode depends a little on what its process compiled before, so reproducible builds fix the split.
     cores = 4 if environ.get("SOURCE_DATE_EPOCH") else min(processes.usable_cores(), _MOST_PROCESSES)
     count = min(cores, len(sources))
@@ -61,8 +68,8 @@ def _compiling(
         for number in range(count):
             listing = lease.scratch / f"sources-{number}"
             listing.write_bytes(b"\0".join(map(os.fsencode, sources[number::count])))
-            command = [environment.python, "-B", "-I", "-S", "-Wignore", script, listing]
-            children.append(stack.enter_context(leased_processes.started(list(map(str, command)), lease, variables)))
+            command: processes.Command = [environment.python, "-B", "-I", "-S", "-Wignore", script, listing]
+            children.append(stack.enter_context(leased_processes.started(command, lease, variables)))
         yield errors
         for child in children:
             finished = processes.finish(child)
@@ -72,11 +79,12 @@ def _compiling(
 
 def _borrow(sources: list[str], environment: Environment, home: Home) -> None:
     """Links to a sibling's bytecode for the files that they share, which saves a project's relock time and space."""
-    target = environment.name.rpartition("-")[0]
-    siblings = [each for each in all_environments(home) if each.name.rpartition("-")[0] == target and each.receipt()]
+    siblings = [
+        each for each in all_environments(home) if each.target_name == environment.target_name and each.receipt()
+    ]
     if not (sources and siblings):
         return
-    sibling = str(max(siblings, key=lambda each: each.receipt_path.stat().st_mtime).prefix)
+    sibling = str(max(siblings, key=Environment.last_use).prefix)
     tag = "cpython-" + re.sub(r"\D", "", sources[0].removeprefix(str(environment.prefix)).split("/")[2])
     for source in sources:
         relative = source.removeprefix(str(environment.prefix))
@@ -102,3 +110,46 @@ def _sources(prefix: Path) -> Iterator[str]:
         for folder, subfolders, names in os.walk(library):
             subfolders[:] = set(subfolders) - _NEVER_IMPORTED
             yield from (f"{folder}/{name}" for name in names if name.endswith(".py"))
+
+
+def loaded_on_import(sources: Iterable[str]) -> set[str]:
+    """The top-level modules among these files of an environment, and all that their imports lead to.
+
+    It is a quick guess, which runs none of them. It only decides which files get bytecode in advance, so a mistake
+    costs time and nothing else.
+    """
+    modules = {_module_name(path): path for path in sources}
+    found = {name for name in modules if b"." not in name}
+    waiting = list(found)
+    while waiting:
+        name = waiting.pop()
+        new = {name.rpartition(b".")[0], *_imported_by(name, modules[name])} - found
+        new = {each for each in new if each in modules}
+        waiting += new
+        found |= new
+    return {modules[name] for name in found}
+
+
+def _module_name(path: str) -> bytes:
+    relative = _LIBRARY_FOLDER.sub("", path)
+    return os.fsencode(relative.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+
+
+def _imported_by(name: bytes, path: str) -> Iterator[bytes]:
+    """Every name that may be a module."""
+    try:
+        with open(path, "rb") as file:
+            text = b"\n" + file.read()
+    except OSError:
+        return
+    definition = _DEFINITION.search(text)
+    statements = _UNINDENTED.findall(text) + _INDENTED.findall(text, 0, definition.start() if definition else len(text))
+    place = name.split(b".") + [b"__init__"] * path.endswith("/__init__.py")
+    for plain, dots, origin, members in statements:
+        if plain:
+            yield from _WORD.findall(plain)
+            continue
+        package = b".".join(filter(None, [*place[: -len(dots)], origin])) if dots else origin
+        yield package
+        for member in _WORD.findall(members):
+            yield package + b"." + member

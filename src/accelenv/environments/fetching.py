@@ -1,26 +1,61 @@
-"""Getting intact packages out of caches that may be damaged. Neither rattler nor uv checks its own."""
+"""Filling a folder with intact packages, from caches that may be damaged. Neither rattler nor uv checks its own.
+
+Both clone files from the cache where the filesystem can, and hard-link them elsewhere. An edit goes through a hard link
+to the cache and to every other environment. So only large binaries stay linked, and those become read-only.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
+import os
 import shutil
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from accelenv.base import messages
+from accelenv.base import messages, processes, progress, resources
 from accelenv.base.errors import CheckFailed, ToolFailed
+from accelenv.base.home import Home
+from accelenv.base.lease import Lease
+from accelenv.base.memo import Memo
 from accelenv.environments import source_builds
+from accelenv.environments.inspection import files, packages, versions
+from accelenv.environments.inspection.packages import Package
 from accelenv.model.lock import Lock
+from accelenv.network.sources import Sources
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
 
+_SMALLEST_LINKED = 256 * 1024
+_SMALLEST_REMEMBERED = 32 * 1024 * 1024  # anything smaller is hashed every time
+_BLOCK = 1024 * 1024
+_MOST_THREADS = 4
 
-def until_intact(lock: Lock, conda: Conda, uv: Uv, attempt: Callable[[set[str]], set[str]]) -> None:
-    """`attempt` is told which packages have been dropped from the cache, and names those that came out damaged."""
-    home = conda.lease.home
+
+def until_intact(
+    lock: Lock,
+    prefix: Path,
+    fill: Callable[[], None],
+    held: Lease,
+    sources: Sources,
+    *,
+    site_store: Home | None = None,
+    trusts_memory: bool = False,
+    shows_check: bool = False,
+) -> None:
+    """Empty the prefix and `fill` it with the lock's packages. Download again any that come out damaged."""
+    home, unsharer = held.home, _Unsharer(held.home, trusts_memory=trusts_memory)
     suspects = [cache for cache in (home.conda_cache, home.wheel_cache) if cache.exists()]
     evicted: set[str] = set()
     while True:
+        if prefix.exists():
+            shutil.rmtree(prefix)
+        prefix.mkdir(parents=True)
         try:
-            faulty = attempt(evicted)
+            with _borrowed(None if evicted else site_store, lock, held):
+                fill()
         except ToolFailed as failure:
             if failure.cache not in suspects:
                 raise
@@ -28,6 +63,13 @@ def until_intact(lock: Lock, conda: Conda, uv: Uv, attempt: Callable[[set[str]],
             messages.say(f"emptying {failure.cache}, which seems damaged")
             shutil.rmtree(failure.cache)
             continue
+        found = packages.installed(prefix, with_base=False)
+        faulty = {each.name for each in versions.differences(lock, found) if each.locked}
+        if prefix == resources.IMAGE_PREFIX:  # its layers are copies, and nobody edits through them
+            faulty.update(*(each.packages for each in files.damaged(prefix, found, read_contents=False)))
+        else:
+            with progress.step("copying and checking files") if shows_check else contextlib.nullcontext():
+                faulty |= unsharer.damaged_packages(prefix, found, evicted)
         if not faulty:
             return
         names = messages.some_of(sorted(faulty))
@@ -38,6 +80,146 @@ def until_intact(lock: Lock, conda: Conda, uv: Uv, attempt: Callable[[set[str]],
             )
         messages.say(f"the cached files of {names} are damaged: downloading them again")
         evicted.update(faulty)
-        conda.evict(package for package in lock.conda if package.name in faulty)
-        source_builds.evict((wheel for wheel in lock.wheels if wheel.name in faulty), conda.lease)
-        uv.evict((wheel for wheel in lock.wheels if wheel.name in faulty), lock.platform)
+        Conda(held, sources).evict(package for package in lock.conda if package.name in faulty)
+        wheels = [wheel for wheel in lock.wheels if wheel.name in faulty]
+        source_builds.evict(wheels, held)
+        Uv(held, sources).evict(wheels, lock.platform)
+
+
+class _Unsharer:
+    """Gives freshly installed files a life of their own, and hashes them on the way."""
+
+    def __init__(self, home: Home, *, trusts_memory: bool) -> None:
+        self._trusts_memory = trusts_memory
+        self._large = Memo(home, "hashed-files")
+        self._misrecorded = Memo(home, "misrecorded-files")
+
+    def damaged_packages(self, prefix: Path, found: list[Package], downloaded_again: set[str]) -> set[str]:
+        """Unshare all that is under the prefix, and name the packages whose files aren't as they recorded them."""
+        if downloaded_again:  # a new file may get the inode, and from its archive the time, of the damaged one
+            self._trusts_memory = False
+        digests = self._unshare(prefix)
+        faulty: set[str] = set()
+        for damage in files.damaged(prefix, found, read_contents=True, digests=digests):
+            fact = f"{damage.path} {digests.get(damage.path)}"
+            is_only_the_hash = damage.path in digests and damage.has_right_size
+            if is_only_the_hash and downloaded_again.issuperset(damage.packages):
+                # It is straight out of an archive with the locked hash, so its vendor recorded it wrongly.
+                self._misrecorded.keep(fact, True)
+            elif fact not in self._misrecorded.facts:
+                faulty.update(damage.packages)
+        return faulty
+
+    def _unshare(self, prefix: Path) -> dict[str, str]:
+        """Return each file's sha256, by its path in the prefix."""
+        digests: dict[str, str] = {}
+        learned: dict[str, str] = {}
+        start = len(str(prefix)) + 1
+
+        def unshare_folder(listing: tuple[str, list[str], list[str]]) -> None:
+            folder, _, names = listing
+            for name in names:
+                path = f"{folder}/{name}"
+                # Python replaces bytecode, and never writes into it.
+                if not name.endswith(".pyc") and stat.S_ISREG((status := os.lstat(path)).st_mode):
+                    digests[path[start:]] = self._unshare_file(path, status, learned)
+
+        pool = ThreadPoolExecutor(min(processes.usable_cores(), _MOST_THREADS))
+        try:
+            list(pool.map(unshare_folder, os.walk(prefix)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for identity, digest in learned.items():
+            self._large.keep(identity, digest)
+        return digests
+
+    def _unshare_file(self, path: str, status: os.stat_result, learned: dict[str, str]) -> str:
+        if status.st_nlink == 1:
+            return files.sha256(path)
+        if status.st_size < _SMALLEST_LINKED or not _is_binary(path):
+            return _replace_with_copy(path, status)
+        with contextlib.suppress(PermissionError):  # in a shared home, the cached file may be a colleague's
+            os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
+        if status.st_size < _SMALLEST_REMEMBERED:
+            return files.sha256(path)
+        identity = f"{os.path.basename(path)} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
+        if self._trusts_memory and identity in self._large.facts:
+            return str(self._large.facts[identity])
+        learned[identity] = files.sha256(path)
+        return learned[identity]
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        return b"\0" in file.read(8192)
+
+
+def _replace_with_copy(path: str, status: os.stat_result) -> str:
+    """Not atomic, which would cost a rename for each file: nobody uses these files yet."""
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as shared:
+        os.unlink(path)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(status.st_mode))
+        try:
+            left = status.st_size
+            while left > 0 and (block := shared.read(min(left, _BLOCK))):
+                digest.update(block)
+                left -= len(block)
+                while block:
+                    block = block[os.write(descriptor, block) :]
+        finally:
+            os.close(descriptor)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # the packages' own bytecode names this time
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _borrowed(store: Home | None, lock: Lock, held: Lease) -> Iterator[None]:
+    """Lend the home the packages of a site store's cache, which rattler and uv can't use directly: they write.
+
+    Whatever can't be borrowed is downloaded as usual.
+    """
+    _unlink_conda_packages(held.home)  # those of an install that was killed
+    if store is None:
+        yield
+        return
+    try:
+        for package in lock.conda:
+            with contextlib.suppress(OSError):
+                _link_conda_package(store.conda_cache / package.stem, held.home.conda_cache / package.stem)
+        for wheel in lock.wheels:
+            for index in ("pypi", "index/*"):
+                for entry in store.wheel_cache.glob(f"wheels-v*/{index}/{wheel.name}/{wheel.version}-*"):
+                    with contextlib.suppress(OSError):
+                        _copy_wheel(entry, store, held)
+        yield
+    finally:
+        _unlink_conda_packages(held.home)
+
+
+def _link_conda_package(theirs: Path, ours: Path) -> None:
+    if theirs.is_dir() and not os.path.lexists(ours):
+        ours.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(f"{theirs}.lock", f"{ours}.lock")  # which holds the hash that rattler compares
+        ours.symlink_to(theirs)
+
+
+def _unlink_conda_packages(home: Home) -> None:
+    for entry in home.conda_cache.glob("*"):
+        if entry.is_symlink():
+            entry.unlink()
+            Path(f"{entry}.lock").unlink(missing_ok=True)
+
+
+def _copy_wheel(entry: Path, store: Home, held: Lease) -> None:
+    """An entry is a link to the unpacked wheel, with a record beside it. uv can't install from a linked folder."""
+    ours, unpacked = held.home.wheel_cache / entry.relative_to(store.wheel_cache), entry.resolve()
+    if ours.exists() or not entry.is_symlink() or not unpacked.is_relative_to(store.wheel_cache):
+        return
+    copy = held.home.wheel_cache / unpacked.relative_to(store.wheel_cache)
+    for each in (ours, copy):
+        each.parent.mkdir(parents=True, exist_ok=True)
+    if not copy.exists():
+        os.rename(shutil.copytree(unpacked, held.scratch / unpacked.name), copy)
+    shutil.copyfile(f"{entry}.http", f"{ours}.http")
+    ours.symlink_to(os.path.relpath(copy, ours.parent))

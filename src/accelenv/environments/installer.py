@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Literal
 
-from accelenv.base import lease, messages, progress, resources
+from accelenv.base import lease, messages, processes, progress, resources
 from accelenv.base.errors import CheckFailed, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.textfiles import write_files
 from accelenv.environments import (
-    activation,
     bytecode,
-    cxx_runtime,
     fetching,
     packed,
     preflight,
-    site_cache,
+    repair,
     source_builds,
     unlocked,
     use_marks,
     users,
 )
-from accelenv.environments.inspection import faults, files, packages, versions
-from accelenv.environments.repairing import Repair
+from accelenv.environments.inspection import files, packages
 from accelenv.environments.store import Environment, Receipt
-from accelenv.environments.unsharing import Unsharer
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.names import is_core
 from accelenv.model.lock import Lock
+from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
 
 # How closely an environment that is already there gets examined before it is accepted.
 Scrutiny = Literal["receipt", "sizes", "contents"]
+
+_CXX_RUNTIME = "lib/libstdc++.so.6"
+_CXX_HOOK = "_accelenv_cxx_runtime.pth"
+
+_PRINT_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
+_SOURCE_THEN_RUN = 'python=$1 code=$2; shift 2; for script; do . "$script" >&2; done; exec "$python" -IS -c "$code"'
 
 
 def install(
@@ -52,14 +57,12 @@ def install(
         environment = at or Environment.claimed(lock, workspace)  # whoever held the lease may have removed it
         if scrutiny == "receipt" and environment.receipt():  # or made it
             return environment
-        conda, uv = Conda(held, sources), Uv(held, sources)
         if environment.saved_receipt():
-            _repair(lock, environment, conda, uv, thorough=scrutiny == "contents")
+            _repair(lock, environment, held, sources, thorough=scrutiny == "contents")
             return environment
         _refuse_if_still_used(environment, home)
         environment.delete_files()
-        preflight.require_room(lock, home, held.scratch)
-        preflight.warn_of_quota(lock, home, held.scratch, sources.environ)
+        preflight.require_room(lock, held, sources.environ)
         if unverified := [wheel.name for wheel in lock.wheels if wheel.unverified]:
             messages.warn(
                 f"The hashes of {', '.join(unverified)} are reported ones, not yet checked against a download. "
@@ -67,13 +70,18 @@ def install(
             )
         if at is None:
             unlocked.warn_of_left_behind(lock, workspace)
-        try:
-            _build(lock, environment, conda, uv, workspace.site_store, thorough=scrutiny == "contents")
-        except BaseException:
-            if not held.lost:
-                with contextlib.suppress(OSError):
-                    environment.delete()
-            raise
+        with completing(lock, environment, held, sources.environ):
+            # Built in place: an environment's path is written into its files.
+            fetching.until_intact(
+                lock,
+                environment.prefix,
+                lambda: _put_in_place(lock, environment, held, sources),
+                held,
+                sources,
+                site_store=workspace.site_store,
+                trusts_memory=scrutiny != "contents",
+                shows_check=True,
+            )
     return environment
 
 
@@ -83,17 +91,17 @@ def _is_sound(lock: Lock, environment: Environment, scrutiny: Scrutiny) -> bool:
     if scrutiny == "receipt":
         return True
     prefix = environment.prefix
-    return not (cxx_runtime.is_missing(prefix) or faults.find(lock, prefix, thorough=scrutiny == "contents"))
+    return not (_lacks_cxx_hook(prefix) or repair.find_faults(lock, prefix, thorough=scrutiny == "contents"))
 
 
-def _repair(lock: Lock, environment: Environment, conda: Conda, uv: Uv, *, thorough: bool) -> None:
-    if found := faults.find(lock, environment.prefix, thorough=thorough):
+def _repair(lock: Lock, environment: Environment, held: Lease, sources: Sources, *, thorough: bool) -> None:
+    if found := repair.find_faults(lock, environment.prefix, thorough=thorough):
         try:
-            Repair(lock, environment, found, conda, uv).run()
+            repair.Repair(lock, environment, found, held, sources).run()
         except (MachineCannot, OSError):
             messages.say(f"the repair didn't finish, and {environment.name} is still there")
             raise
-    cxx_runtime.preload(environment.prefix)
+    _preload_cxx_runtime(environment.prefix)
     if not environment.python.exists():
         raise CheckFailed(f"{environment.python} can't be restored.", f"Run `accelenv envs remove {environment.name}`.")
 
@@ -109,11 +117,10 @@ def _refuse_if_still_used(environment: Environment, home: Home) -> None:
         )
 
 
-def _put_in_place(lock: Lock, environment: Environment, conda: Conda, uv: Uv) -> None:
+def _put_in_place(lock: Lock, environment: Environment, held: Lease, sources: Sources) -> None:
     """The wheels download while conda's packages are installed, and those are compiled while the wheels arrive."""
-    held, sources = conda.lease, conda.sources
-    early = preflight.wheels_to_download_early(lock, held.home, held.scratch)
-    with uv.downloading(lock, early) as wait_for_wheels:
+    conda, uv = Conda(held, sources), Uv(held, sources)
+    with uv.downloading(lock, preflight.wheels_to_download_early(lock, held)) as wait_for_wheels:
         with progress.step(f"installing {len(lock.conda)} conda packages") as update:
             conda.install(lock, environment.prefix, update)
         with (
@@ -122,7 +129,7 @@ def _put_in_place(lock: Lock, environment: Environment, conda: Conda, uv: Uv) ->
         ):
             outage = wait_for_wheels(update)
             uv.install(lock, lock.wheels, environment.prefix, update, outage)
-    cxx_runtime.preload(environment.prefix)
+    _preload_cxx_runtime(environment.prefix)
     source_builds.install_all(lock, lock.wheels, environment, held, sources)
 
 
@@ -135,25 +142,19 @@ def _refuse_overwritten(environment: Environment) -> None:
             )
 
 
-def _build(lock: Lock, environment: Environment, conda: Conda, uv: Uv, lender: Home | None, *, thorough: bool) -> None:
-    prefix, is_image = environment.prefix, environment.prefix == resources.IMAGE_PREFIX
-    unsharer = Unsharer(conda.lease.home, trusts_memory=not thorough)
-
-    def attempt(evicted: set[str]) -> set[str]:
-        environment.delete_files()  # built in place: an environment's path is written into its files
-        with site_cache.borrowed(None if evicted else lender, lock, conda.lease):
-            _put_in_place(lock, environment, conda, uv)
-        found = packages.installed(prefix)
-        faulty = {each.name for each in versions.differences(lock, found) if each.locked}
-        if is_image:  # its layers are copies, and nobody edits through them
-            return faulty.union(*(each.packages for each in files.damaged(prefix, found, read_contents=False)))
-        with progress.step("copying and checking files"):
-            return faulty | unsharer.damaged_packages(prefix, found, evicted)
-
-    fetching.until_intact(lock, conda, uv, attempt)
-    if not is_image:
-        unlocked.note_locked_packages(lock, environment)
-    finish(lock, environment, conda.lease, conda.sources.environ)
+@contextlib.contextmanager
+def completing(lock: Lock, environment: Environment, held: Lease, environ: Mapping[str, str]) -> Iterator[None]:
+    """Finish the environment once the body has put its packages in place. If either fails, delete it."""
+    try:
+        yield
+        if environment.prefix != resources.IMAGE_PREFIX:
+            unlocked.note_locked_packages(lock, environment)
+        finish(lock, environment, held, environ)
+    except BaseException:
+        if not held.lost:
+            with contextlib.suppress(OSError):
+                environment.delete()
+        raise
 
 
 def finish(lock: Lock, environment: Environment, held: Lease, environ: Mapping[str, str]) -> None:
@@ -167,7 +168,44 @@ def finish(lock: Lock, environment: Environment, held: Lease, environ: Mapping[s
         lock=lock.digest,
         prefix=str(environment.prefix),
         versions=lock.headline_versions,
-        variables=activation.variables(environment.base() or environment),
+        variables=_activation_variables(environment.base() or environment),
     )
     held.confirm()
     write_files({environment.receipt_path: receipt.dumps()})
+
+
+def _lacks_cxx_hook(prefix: Path) -> bool:
+    return (prefix / _CXX_RUNTIME).exists() and not (packages.site_packages(prefix) / _CXX_HOOK).exists()
+
+
+def _preload_cxx_runtime(prefix: Path) -> None:
+    """Make the environment's Python load the environment's own C++ runtime before anything else can.
+
+    A process gets one libstdc++, the first that is asked for. TensorFlow's wheel asks for the system's, and
+    conda's torch then fails on any system older than its compiler: "version `CXXABI_1.3.15' not found".
+    A .pth file fixes that however Python is started. Unlike an environment variable, it affects no other program.
+    """
+    if _lacks_cxx_hook(prefix):
+        line = f"import sys, _ctypes; _ctypes.dlopen(sys.base_prefix + '/{_CXX_RUNTIME}')\n"
+        write_files({packages.site_packages(prefix) / _CXX_HOOK: line})
+
+
+def _activation_variables(environment: Environment) -> dict[str, str]:
+    """Those that `conda activate` would set. They are found at install time, so that `run` needs no shell."""
+    scripts = sorted(map(str, environment.prefix.glob("etc/conda/activate.d/*.sh")))
+    if not scripts:
+        return {}
+    before, after = _variables_after([], environment), _variables_after(scripts, environment)
+    return {
+        name: value
+        for name, value in sorted(after.items())
+        if value and before.get(name) != value and name not in ("PATH", "_")
+    }
+
+
+def _variables_after(scripts: list[str], environment: Environment) -> dict[str, str]:
+    finished = processes.capture(
+        ["/bin/sh", "-c", _SOURCE_THEN_RUN, "sh", environment.python, _PRINT_VARIABLES, *scripts],
+        {"CONDA_PREFIX": str(environment.prefix), "PATH": f"{environment.prefix}/bin:/usr/bin:/bin"},
+    )
+    return dict(json.loads(finished.stdout)) if finished.status == 0 else {}

@@ -1,16 +1,21 @@
-"""Checks before the first download: that the system is new enough, and that the disk has room."""
+"""Checks before the first download: that the system is new enough, and that the disk and the quota have room."""
 
 from __future__ import annotations
 
+import math
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from accelenv.base import messages
-from accelenv.base.disk_usage import Room
-from accelenv.base.errors import MachineCannot
+from accelenv.base import messages, mounts, processes, units
+from accelenv.base.disk_usage import DiskUsage, Room
+from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
-from accelenv.environments import cache_entries, quotas
+from accelenv.base.lease import Lease
+from accelenv.environments import cache_entries
 from accelenv.hardware.system import System
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.lock import Lock
@@ -30,6 +35,11 @@ _WAYS_OUT = """The ways out:
   - On a cluster, `accelenv submit --image` runs from an Apptainer image, which is one file.
   - Free some room with `accelenv envs prune --cache`."""
 
+_QUOTA_VARIABLE = "ACCELENV_QUOTA"
+_SECONDS_TO_ANSWER = 5
+_GPFS_PROGRAMS = "/usr/lpp/mmfs/bin"  # seldom on PATH
+_GPFS_FIGURES = ("Usage", "Quota", "Limit")
+
 
 def require_floor(lock: Lock, system: System) -> None:
     """Fail if this machine's glibc or macOS is older than the lock's platform allows."""
@@ -43,10 +53,10 @@ def require_floor(lock: Lock, system: System) -> None:
     )
 
 
-def require_room(lock: Lock, home: Home, scratch: Path) -> None:
-    needed = room_needed(lock, home, _has_hard_links(scratch))
-    disk = os.statvfs(home.root)
-    name = lock.target.name
+def require_room(lock: Lock, held: Lease, environ: Mapping[str, str]) -> None:
+    """A quota only gets a warning: the need is an estimate, and a soft limit may be passed for a while."""
+    home, name = held.home, lock.target.name
+    needed, disk = room_needed(lock, home, _has_hard_links(held.scratch)), os.statvfs(home.root)
     if (free := disk.f_bavail * disk.f_frsize) < needed.bytes:
         raise MachineCannot(
             f"{name} needs {messages.size(needed.bytes)}, and {home.root} has {messages.size(free)} free.", _WAYS_OUT
@@ -55,13 +65,11 @@ def require_room(lock: Lock, home: Home, scratch: Path) -> None:
         raise MachineCannot(
             f"{name} needs {needed.files:,} inodes, and {home.root} has {disk.f_favail:,} free.", _WAYS_OUT
         )
-
-
-def warn_of_quota(lock: Lock, home: Home, scratch: Path, environ: Mapping[str, str]) -> None:
-    """Only a warning: the need is an estimate, and a soft limit may be passed for a while."""
-    if (left := quotas.left(home, environ)) is None:
+    stated = environ.get(_QUOTA_VARIABLE)
+    left = _stated_quota_left(stated, home) if stated else quota_left(mounts.mount_of(home.root), home.root, environ)
+    if left is None:
         return
-    needed, lacking = room_needed(lock, home, _has_hard_links(scratch)), []
+    lacking = []
     if needed.files > left.files:
         lacking.append((f"{needed.files:,} files", f"{left.files:,.0f} files"))
     if needed.bytes > left.bytes:
@@ -69,7 +77,7 @@ def warn_of_quota(lock: Lock, home: Home, scratch: Path, environ: Mapping[str, s
     if lacking:
         need, room = (" and ".join(each) for each in zip(*lacking, strict=True))
         messages.warn(
-            f"{lock.target.name} probably won't fit in your quota: it needs about {need}, "
+            f"{name} probably won't fit in your quota: it needs about {need}, "
             f"and {left.source} leaves {room} for {home.root}.\n{_WAYS_OUT}"
         )
 
@@ -85,21 +93,18 @@ def room_needed(lock: Lock, home: Home, hard_links: bool) -> Room:
         size, files = package.disk_bytes, package.disk_files
         if isinstance(package, Wheel) and package.unverified:
             size = _SIZE_OF_REPORTED_WHEEL
-        own_size = min(size, size * _OWN_SHARE_OF_BYTES + files * _OWN_BYTES_PER_FILE)
-        own_files = files * _OWN_SHARE_OF_FILES
-        if hard_links:
-            total_bytes += own_size + (0 if is_cached else size)
-            total_files += own_files + (0 if is_cached else files)
-        else:
-            total_bytes += size * (1 if is_cached else 2)
-            total_files += files * (1 if is_cached else 2)
+        if not is_cached:
+            total_bytes += size
+            total_files += files
+        total_bytes += min(size, size * _OWN_SHARE_OF_BYTES + files * _OWN_BYTES_PER_FILE) if hard_links else size
+        total_files += files * _OWN_SHARE_OF_FILES if hard_links else files
     return Room(int(total_bytes), int(total_files))
 
 
-def wheels_to_download_early(lock: Lock, home: Home, scratch: Path) -> list[Wheel]:
+def wheels_to_download_early(lock: Lock, held: Lease) -> list[Wheel]:
     """Those that aren't cached. None on a disk without hard links, where that would take room for one more copy."""
-    cached = _cached_wheels(home)
-    return [wheel for wheel in lock.wheels if wheel.pin not in cached] if _has_hard_links(scratch) else []
+    cached = _cached_wheels(held.home)
+    return [wheel for wheel in lock.wheels if wheel.pin not in cached] if _has_hard_links(held.scratch) else []
 
 
 def _cached_wheels(home: Home) -> set[str]:
@@ -114,3 +119,72 @@ def _has_hard_links(folder: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+class QuotaLeft(NamedTuple):
+    bytes: float  # infinite where there is no limit
+    files: float
+    source: str
+
+
+def quota_left(mount: mounts.MountedDisk, folder: Path, environ: Mapping[str, str]) -> QuotaLeft | None:
+    """None if no quota is known. statvfs doesn't show it, so each filesystem's own tool is asked."""
+    name, *arguments = {
+        "lustre": ["lfs", "quota", "-u", str(os.getuid()), str(folder)],
+        "gpfs": ["mmlsquota", "-Y", os.path.basename(mount.device)],
+    }.get(mount.kind, ["quota", "-w", "-f", str(mount.folder)])
+    program = shutil.which(name, path=f"{environ.get('PATH', os.defpath)}:{_GPFS_PROGRAMS}")
+    if program is None:
+        return None
+    try:  # the status doesn't matter: `quota` ends with 1 when a limit is passed
+        output = processes.capture([program, *arguments], {**environ, "LC_ALL": "C"}, timeout=_SECONDS_TO_ANSWER).stdout
+    except (OSError, processes.TimeoutExpired):
+        return None
+    row = _gpfs_row(output, folder) if mount.kind == "gpfs" else _table_row(output)
+    source = "`lfs quota`" if name == "lfs" else f"`{name}`"
+    return QuotaLeft(_left(*row[:3]) * 1024, _left(*row[3:]), source) if row else None
+
+
+def _left(used: int, soft: int, hard: int) -> float:
+    """The soft limit counts, since it turns hard after some days. 0 means no limit."""
+    return max(0, min(soft or math.inf, hard or math.inf) - used)
+
+
+def _table_row(output: str) -> list[int]:
+    """Use, soft limit and hard limit in KiB, and then in files. `quota` and `lfs quota` print them alike.
+
+    A star follows a figure that is over its limit, and Lustre brackets one that is unsure. A grace time has a unit.
+    """
+    for line in output.splitlines():
+        numbers = [int(word.strip("[]*")) for word in line.split() if re.fullmatch(r"\[?[0-9]+\]?\*?", word)]
+        if len(numbers) == 6:
+            return numbers
+    return []
+
+
+def _gpfs_row(output: str, folder: Path) -> list[int]:
+    lines = [line.split(":") for line in output.splitlines() if line.startswith("mmlsquota:")]
+    rows = [dict(zip(lines[0], line, strict=False)) for line in lines[1:]]
+    if len(rows) > 1:  # one for each fileset, which is usually named as its folder is
+        rows = [row for row in rows if row.get("filesetname") in folder.parts]
+    values = [
+        row.get(f"{what}{figure}", "") for row in rows[:1] for what in ("block", "files") for figure in _GPFS_FIGURES
+    ]
+    return [int(value) for value in values] if all(map(str.isdecimal, values)) else []
+
+
+def _stated_quota_left(text: str, home: Home) -> QuotaLeft:
+    most_bytes = most_files = math.inf
+    for part in re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", text).split(","):
+        try:
+            if files := re.fullmatch(r"\s*([0-9]{1,12})\s*files\s*", part):
+                most_files = int(files[1])
+            else:
+                most_bytes = units.mebibytes(part) * 2**20
+        except BadInput:
+            raise BadInput(
+                f"{_QUOTA_VARIABLE} is {text!r}, which is no quota.",
+                "Write it as `20G`, `100000 files` or `20G,100000 files`.",
+            ) from None
+    used = DiskUsage().taken_by([home.root])
+    return QuotaLeft(max(0, most_bytes - used.bytes), max(0, most_files - used.files), _QUOTA_VARIABLE)

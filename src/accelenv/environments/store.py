@@ -97,6 +97,10 @@ class Environment(NamedTuple):
         return self.prefix.name
 
     @property
+    def target_name(self) -> str:
+        return self.name.rpartition("-")[0]
+
+    @property
     def python(self) -> Path:
         return self.prefix / "bin" / "python"
 
@@ -142,6 +146,12 @@ class Environment(NamedTuple):
     def note_use(self) -> None:
         with contextlib.suppress(OSError):  # the home may be read-only
             os.utime(self.receipt_path)
+
+    def last_use(self) -> float:
+        for path in (self.receipt_path, self.prefix):
+            with contextlib.suppress(OSError):
+                return path.stat().st_mtime
+        return 0.0  # someone has just removed it
 
     def delete(self) -> None:
         self.delete_files()

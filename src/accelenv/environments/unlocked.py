@@ -63,11 +63,11 @@ def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
     earlier = [
         each
         for each in all_environments(workspace.home)
-        if each.name.rpartition("-")[0] == lock.target.name and each.project() == project and each.receipt()
+        if each.target_name == lock.target.name and each.project() == project and each.receipt()
     ]
     if not earlier:
         return
-    last = max(earlier, key=lambda each: each.receipt_path.stat().st_mtime)
+    last = max(earlier, key=Environment.last_use)
     left = [describe(each, lock, last.prefix) for each in _added_since_install(last)]
     if left := [each for each in left if each.locked_version != each.version]:
         messages.warn(

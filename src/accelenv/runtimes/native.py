@@ -67,11 +67,11 @@ class NativeRuntime(PythonRuntime):
                     self.environment = Environment.claimed(self.lock, workspace)
             is_new = bool(self.missing())
             if scrutiny or is_new:
-                from accelenv.environments.site_store import using
+                from accelenv.environments import site_store
                 from accelenv.project.settings import warn_of_apt_packages
 
                 warn_of_apt_packages(workspace.project, self.request.target.name)
-                self.environment = using.install(self.lock, workspace, scrutiny or "receipt")
+                self.environment = site_store.install(self.lock, workspace, scrutiny or "receipt")
             while not _enter(self.environment, workspace):  # it was removed or rebuilt just now
                 if self.missing():
                     self.prepare("receipt", for_editors=for_editors)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accelenv.environments.import_graph import loaded_on_import
+from accelenv.environments.bytecode import loaded_on_import
 
 OTHERS = ["pkg/used.py", "pkg/idle.py", "pkg/deep/__init__.py", "pkg/deep/leaf.py"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from accelenv.base.mounts import MountedDisk
-from accelenv.environments import quotas
+from accelenv.environments import preflight
 
 HEADING = "Disk quotas for user ada (uid 1000):\n Filesystem blocks quota limit grace files quota limit grace\n"
 GPFS = (
@@ -36,13 +36,13 @@ def stand_in(folder, name, script):
 )
 def test_each_tool(tmp_path, kind, program, output, expected):
     environ = stand_in(tmp_path, program, f"echo '{output}'; exit 1")
-    left = quotas.ask(MountedDisk("fs1", Path("/home"), kind), Path("/home/ada"), environ)
+    left = preflight.quota_left(MountedDisk("fs1", Path("/home"), kind), Path("/home/ada"), environ)
     assert (left and left[:2]) == expected
 
 
 def test_tool_that_hangs(tmp_path, monkeypatch):
-    monkeypatch.setattr(quotas, "_SECONDS_TO_ANSWER", 0.1)
-    assert quotas.ask(MountedDisk(), tmp_path, stand_in(tmp_path, "quota", "exec sleep 600")) is None
+    monkeypatch.setattr(preflight, "_SECONDS_TO_ANSWER", 0.1)
+    assert preflight.quota_left(MountedDisk(), tmp_path, stand_in(tmp_path, "quota", "exec sleep 600")) is None
 
 
 def test_install_warns_first_and_names_the_ways_out(site):

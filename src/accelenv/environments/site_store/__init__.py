@@ -1,1 +1,0 @@
-"""A site store: a home that an administrator has filled, and that users only read."""
