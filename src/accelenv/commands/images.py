@@ -13,8 +13,7 @@ from accelenv.runtimes.images import build as building
 from accelenv.runtimes.images import dockerfile
 from accelenv.runtimes.images import engine as engines
 from accelenv.runtimes.images.recipe import Recipe
-from accelenv.runtimes.publishing import pull as pulling
-from accelenv.runtimes.publishing import push as pushing
+from accelenv.runtimes.publishing import transfer
 from accelenv.runtimes.publishing.registry import Registry
 from accelenv.runtimes.publishing.signing import Signer, Trust
 
@@ -54,7 +53,7 @@ def push(
     """Returns the published reference, by digest."""
     repository = Registry.from_settings(registry, workspace.environ)
     signer = Signer.from_settings(workspace.environ, key, public_log)
-    return pushing.push(*_engine_and_recipe(workspace, target, engine_name), repository, signer, workspace.home)
+    return transfer.push(*_engine_and_recipe(workspace, target, engine_name), repository, signer, workspace.home)
 
 
 def pull(
@@ -68,7 +67,7 @@ def pull(
     """Returns the image's reference, by digest."""
     repository = Registry.from_settings(registry, workspace.environ)
     trust = Trust.from_settings(workspace.environ, key, identity)
-    return pulling.pull(*_engine_and_recipe(workspace, target, engine_name), repository, trust)[1]
+    return transfer.pull(*_engine_and_recipe(workspace, target, engine_name), repository, trust)[1]
 
 
 def _engine_and_recipe(

@@ -13,10 +13,9 @@ from accelenv.commands.run import native_runtime
 from accelenv.environments import use_marks
 from accelenv.environments.store import Environment
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import isolation
+from accelenv.runtimes import isolation, shells
 from accelenv.runtimes.native import NativeRuntime
-from accelenv.runtimes.shells import caller, changes
-from accelenv.runtimes.shells.dialects import DIALECTS, Posix
+from accelenv.runtimes.shells import DIALECTS, Posix
 
 
 def start(workspace: Workspace, target: str, device: str | None, backend: str | None, shell: str | None) -> int:
@@ -42,35 +41,35 @@ def start(workspace: Workspace, target: str, device: str | None, backend: str | 
 
 def activation(workspace: Workspace, target: str, device: str | None, backend: str | None, shell: str | None) -> str:
     runtime, variables = _activated(workspace, target, device, backend)
-    code = _dialect(shell).code(changes.between(workspace.environ, variables), _label(runtime))
+    code = _dialect(shell).code(shells.changes_between(workspace.environ, variables), _label(runtime))
     if not sys.stdout.isatty():
         _release_earlier(workspace)
-        use_marks.mark(runtime.environment, workspace.home, caller.pid())
+        use_marks.mark(runtime.environment, workspace.home, shells.caller_pid())
     return code
 
 
 def deactivation(workspace: Workspace, shell: str | None) -> str:
-    if not workspace.setting(changes.RECORD):
+    if not workspace.setting(shells.RECORD):
         messages.say("no environment is active")
     if not sys.stdout.isatty():
         _release_earlier(workspace)
-    return _dialect(shell).code(changes.between(workspace.environ, changes.undone(workspace.environ)), "")
+    return _dialect(shell).code(shells.changes_between(workspace.environ, shells.undone(workspace.environ)), "")
 
 
 def _activated(
     workspace: Workspace, target: str, device: str | None, backend: str | None
 ) -> tuple[NativeRuntime, dict[str, str]]:
     """An earlier activation is undone first. Its `--device cpu`, for one, would go on hiding the GPUs."""
-    plain = Workspace(changes.undone(workspace.environ), workspace.folder)
+    plain = Workspace(shells.undone(workspace.environ), workspace.folder)
     runtime = native_runtime(plain, target, device, backend)
     runtime.prepare()
-    return runtime, changes.recorded(plain.environ, runtime.variables(plain.environ))
+    return runtime, shells.recorded(plain.environ, runtime.variables(plain.environ))
 
 
 def _code_after_startup(dialect: Posix, runtime: NativeRuntime, variables: dict[str, str]) -> str:
     """Take back what `conda init`, pyenv or a module has done. What they add to PATH stays, behind the environment."""
     before = runtime.workspace.environ
-    guarded = {*changes.between(before, variables), *isolation.OTHER_PYTHONS, "PYTHONPATH", "LD_LIBRARY_PATH"}
+    guarded = {*shells.changes_between(before, variables), *isolation.OTHER_PYTHONS, "PYTHONPATH", "LD_LIBRARY_PATH"}
     first, *others = variables["PATH"].split(":")
     ours = [first, *(folder for folder in others if folder not in before.get("PATH", os.defpath).split(":"))]
     again = {name: variables.get(name) for name in sorted(guarded - {"PATH"})}
@@ -84,9 +83,9 @@ def _label(runtime: NativeRuntime) -> str:
 
 def _dialect(shell: str | None) -> Posix:
     """The caller's, and not that of $SHELL: a tcsh user's job script is still read by bash."""
-    return DIALECTS.get(shell or caller.program(), DIALECTS["sh"])
+    return DIALECTS.get(shell or shells.caller_program(), DIALECTS["sh"])
 
 
 def _release_earlier(workspace: Workspace) -> None:
-    if workspace.setting(changes.RECORD) and (prefix := workspace.setting("CONDA_PREFIX")):
-        use_marks.unmark(Environment(Path(prefix)), workspace.home, caller.pid())
+    if workspace.setting(shells.RECORD) and (prefix := workspace.setting("CONDA_PREFIX")):
+        use_marks.unmark(Environment(Path(prefix)), workspace.home, shells.caller_pid())

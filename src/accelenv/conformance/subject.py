@@ -15,7 +15,6 @@ from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.knowledge.names import is_core, is_gpu_runtime
 from accelenv.model.lock import Lock
-from accelenv.runtimes import bundled_libraries
 
 # Distributions that hold the same module under another name.
 _OTHER_SPELLINGS = re.compile(r"(?<=^tensorflow)-(cpu|gpu|macos|aarch64|intel)$|(?<=^nvidia-cuda-nvcc)-cu\d+$")
@@ -94,7 +93,7 @@ def _inspect(lock: Lock, prefix: Path, installed: list[Package], library_path: s
     for name in target.on_device:
         if (opened := _opened_libraries(lock, name)) is not None:
             found = gpu_libraries.resolve(name, site, _base_or_self(prefix), folders, opened)
-            libraries[name] = [asdict(each) for each in bundled_libraries.without_plain_names(found)]
+            libraries[name] = [asdict(each) for each in gpu_libraries.without_plain_names(found)]
     collisions = files.collisions(installed)
     return {
         "differences": [asdict(each) for each in versions.differences(lock, installed)],

@@ -121,7 +121,7 @@ def in_apptainer(job: Job, workspace: Workspace, settings: Mapping[str, Any]) ->
 
 
 def in_registry(job: Job, workspace: Workspace, settings: Mapping[str, Any], *, dry_run: bool) -> Launcher:
-    from accelenv.runtimes.publishing import pull
+    from accelenv.runtimes.publishing import transfer
     from accelenv.runtimes.publishing.registry import Registry
     from accelenv.runtimes.publishing.signing import Trust
 
@@ -136,7 +136,7 @@ def in_registry(job: Job, workspace: Workspace, settings: Mapping[str, Any], *, 
     try:
         registry = Registry.from_settings(settings.get("registry"), job.environ)
         repository = registry.name
-        digest = pull.resolve(recipe, registry, Trust.from_settings(job.environ))[0]
+        digest = transfer.resolve(recipe, registry, Trust.from_settings(job.environ))[0]
     except AccelenvError as error:
         if not dry_run or isinstance(error, CheckFailed):
             raise

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from accelenv.base import messages, processes
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.runtimes.images.engine import Engine
-from accelenv.runtimes.stage import Stage
+from accelenv.runtimes.probes import Stage
 
 _FOLDER = "/.accelenv"
 _USUAL_PYTHONS = ("python", "python3", "/opt/conda/bin/python")
@@ -54,16 +54,14 @@ class DoesNotStart(MachineCannot):
 
 class ForeignImage:
     def __init__(self, name: str, engine: Engine, user_flags: Sequence[str] = ()) -> None:
-        inspected = engine.attempt("image", "inspect", "--", name)
-        if inspected.status != 0:
+        image = engine.image(name)
+        if image is None:
             raise BadInput(
                 f"{engine.name} has no image {name!r}.",
                 f"Check the name, or get it first with `{os.path.basename(engine.program)} pull`.",
             )
-        details = json.loads(inspected.stdout)[0]
         self.name, self.engine, self._user_flags = name, engine, user_flags
-        self.id = "sha256:" + details["Id"].removeprefix("sha256:")
-        self._settings = details.get("Config") or {}
+        self.id, self._settings = image.id, image.config
 
     def pythons(self) -> Iterator[str]:
         """Where a Python may be, the likeliest first. All the files are searched only if those aren't enough."""
@@ -81,11 +79,10 @@ class ForeignImage:
     def stage(self, python: str, files: Mapping[str, str], device_flags: Sequence[str] = ()) -> Iterator[Stage]:
         """Keep a container running, with no network, and with these texts in its scratch folder."""
         flags = [
-            *("--rm", "--interactive", "--network=none", "--no-healthcheck", "--workdir=/"),
+            *self.engine.container_flags,
+            *("--interactive", "--network=none", "--no-healthcheck", "--workdir=/"),
             # Not the working folder: the engine would make that for root alone, and the tmpfs would take its mode.
             f"--tmpfs={_FOLDER}:rw,exec,mode=1777",
-            f"--shm-size={self.engine.memory // 2}",  # DataLoader workers pass batches through it
-            "--security-opt=label=disable",
             *self._user_flags,
             *device_flags,
         ]
@@ -100,14 +97,11 @@ class ForeignImage:
 
     @contextlib.contextmanager
     def _container(self, flags: Sequence[str], program: str, *arguments: str) -> Iterator[str]:
-        name, engine = f"accelenv-{os.urandom(6).hex()}", self.engine
-        try:
-            engine.output(
+        with self.engine.container_name() as name:
+            self.engine.output(
                 "create", f"--name={name}", "--pull=never", *flags, f"--entrypoint={program}", self.id, *arguments
             )
             yield name
-        finally:
-            engine.attempt("rm", "--force", "--volumes", *(["--time=0"] if engine.is_podman else []), name)
 
     def _pythons_among_the_files(self) -> list[str]:
         """Return one Python of each bin/ folder, or one for each version where a folder has several."""

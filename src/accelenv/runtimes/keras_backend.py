@@ -58,24 +58,21 @@ def write_default_settings(home: Home, environ: Mapping[str, str]) -> None:
 
 
 def choose(requested: str | None, target: Target, home: Home, environ: Mapping[str, str]) -> Backend:
-    backend = _first_choice(requested, target, home, environ)
-    return backend if target.on_device else backend._replace(name="")
-
-
-def _first_choice(requested: str | None, target: Target, home: Home, environ: Mapping[str, str]) -> Backend:
     folder = _keras_folder(home, environ)
     settings = folder / "keras.json"
     variables = {"KERAS_HOME": str(folder)}
     if requested:
-        return Backend(requested, "--backend", {**variables, "KERAS_BACKEND": requested})
-    if environ.get("KERAS_BACKEND"):
-        return Backend(environ["KERAS_BACKEND"], "KERAS_BACKEND", variables)
-    saved, keras_reads_it = _saved_backend(settings)
-    name = saved if saved in target.backends else default_for(target)
-    # KERAS_BACKEND stays unset where it can, so that a script's os.environ.setdefault still has its say.
-    if name != saved or not keras_reads_it:
+        name, origin = requested, "--backend"
         variables["KERAS_BACKEND"] = name
-    return Backend(name, str(settings), variables)
+    elif environ.get("KERAS_BACKEND"):
+        name, origin = environ["KERAS_BACKEND"], "KERAS_BACKEND"
+    else:
+        saved, keras_reads_it = _saved_backend(settings)
+        name, origin = saved if saved in target.backends else default_for(target), str(settings)
+        # KERAS_BACKEND stays unset where it can, so that a script's os.environ.setdefault still has its say.
+        if name != saved or not keras_reads_it:
+            variables["KERAS_BACKEND"] = name
+    return Backend(name if target.on_device else "", origin, variables)
 
 
 def _keras_folder(home: Home, environ: Mapping[str, str]) -> Path:

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import signal
+import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from accelenv.base import processes, signals
+from accelenv.base.errors import MachineCannot
 from accelenv.base.home import Home
+from accelenv.base.messages import quote
 from accelenv.hardware import accelerators, fit
 from accelenv.hardware import device as devices
 from accelenv.hardware.container_host import ContainerHost
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes.images import build, container
+from accelenv.runtimes.images import build
 from accelenv.runtimes.images.engine import Engine, Image
 from accelenv.runtimes.images.options import ContainerOptions, bind, user_flags
 from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.plan import Request
-from accelenv.runtimes.publishing import pull, signing
+from accelenv.runtimes.publishing import signing, transfer
 from accelenv.runtimes.publishing.registry import Registry
 from accelenv.runtimes.runtime import Launch, Runtime
 
 _USERS_CHOICES = ("KERAS_BACKEND", "NO_COLOR", "TERM")
+
+# How long the program gets to save and end before its container is removed.
+_GRACE_SECONDS = {signal.SIGINT: 10, signal.SIGHUP: 10, signal.SIGTERM: 30}
+_FORWARDED = (*_GRACE_SECONDS, signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
 
 
 class OciRuntime(Runtime):
@@ -50,7 +60,7 @@ class OciRuntime(Runtime):
         self._image = None if rebuild else self.engine.image(self.recipe.local_name)
         if self._image is None and not rebuild and environ.get("ACCELENV_REGISTRY"):
             registry, trust = Registry.from_settings(None, environ), signing.Trust.from_settings(environ)
-            self._image = pull.pull(self.engine, self.recipe, registry, trust)[0]
+            self._image = transfer.pull(self.engine, self.recipe, registry, trust)[0]
         if self._image is None:
             self._image = build.build(self.engine, self.recipe, build.BuildOptions(), self.workspace)
 
@@ -70,22 +80,16 @@ class OciRuntime(Runtime):
         return self._launch(flags, ["accelenv", "run", *choices, "--", *command])
 
     def run(self, command: Sequence[str]) -> int:
-        return container.run(self.engine, self.wrap(command), interactive=True)
+        return _run_container(self.engine, self.wrap(command), interactive=True)
 
     def run_sealed(self, command: Sequence[str], mounts: Mapping[Path, str]) -> int:
         """Run with no network, a read-only image, and none of the user's files or variables."""
         flags = ["--network=none", "--read-only", *(bind(source, inside) for source, inside in mounts.items())]
-        return container.run(self.engine, self._launch(flags, command), interactive=False)
+        return _run_container(self.engine, self._launch(flags, command), interactive=False)
 
     def _launch(self, flags: Sequence[str], command: Sequence[str]) -> Launch:
-        common = [
-            "--rm",
-            "--pull=never",
-            # DataLoader workers pass batches through it, and the default is 64 MB. Only what is used takes memory.
-            f"--shm-size={self.engine.memory // 2}",
-            "--security-opt=label=disable",  # under SELinux the alternative is to relabel the user's files
-        ]
-        words = [self.engine.program, "run", *common, *self._flags, *flags, self.image.id, *command]
+        flags = [*self.engine.container_flags, "--pull=never", *self._flags, *flags]
+        words = [self.engine.program, "run", *flags, self.image.id, *command]
         return Launch(words, dict(self.workspace.environ))
 
     def _working_folder(self) -> list[str]:
@@ -113,3 +117,40 @@ def _lasting_home(home: Home, user: str | None) -> Path:
     if user:
         folder.chmod(0o1777)
     return folder
+
+
+def _run_container(engine: Engine, launch: Launch, *, interactive: bool) -> int:
+    """Carry out an `ENGINE run ...` command line, and pass signals on to the container."""
+    terminal = interactive and all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    attach = ["--interactive"] if interactive else []
+    received: list[signal.Signals] = []
+    with signals.handled(_FORWARDED, received.append), engine.container_name() as name:
+        # In two steps, so that the engine's refusals come to us and aren't taken for the program's output.
+        create = ["create", f"--name={name}", *attach, *(["--tty"] if terminal else []), *launch.command[2:]]
+        created = processes.capture([engine.program, *create], launch.variables)
+        if received:
+            return 128 + received[0]
+        if created.status != 0:
+            raise MachineCannot(
+                f"{engine.name} can't make the container:\n{quote(created.stderr)}", "Correct that, or use `--native`."
+            )
+        start = [engine.program, "start", "--attach", *attach, name]
+        # Out of reach of the terminal's Ctrl-C, or the program would get it twice.
+        with processes.started(start, own_group=not terminal, grace=0) as client:
+            return _wait(client, engine, name, received)
+
+
+def _wait(client: processes.Child, engine: Engine, name: str, received: list[signal.Signals]) -> int:
+    stopping: tuple[signal.Signals, float] | None = None
+    while (status := client.poll()) is None:
+        if received:
+            number = received.pop(0)
+            if stopping and number == signal.SIGINT:  # a second Ctrl-C
+                return 128 + number
+            engine.attempt("kill", f"--signal={number.name}", name)
+            if number in _GRACE_SECONDS and not stopping:
+                stopping = number, time.monotonic() + _GRACE_SECONDS[number]
+        if stopping and time.monotonic() > stopping[1]:
+            return 128 + stopping[0]
+        time.sleep(0.05)
+    return processes.shell_status(status)

@@ -15,6 +15,7 @@ _RUN_SCRIPT = (
     "import sys; sys.path[:] = filter(None, sys.path); del sys.argv[0]; "
     'import runpy; runpy.run_path(sys.argv[0], run_name="__main__")'
 )
+_AS_A_PROBE = ("-B", "-c", _RUN_SCRIPT)  # Python's arguments before the script
 _SECONDS_FOR_A_QUESTION = 60
 
 
@@ -26,17 +27,10 @@ class ProbeResult(NamedTuple):
 
 def run(python: str, script: str, *arguments: str, variables: Mapping[str, str], timeout: float) -> ProbeResult:
     """A hang or a crash is a result like any other. The probe writes no bytecode, and leaves no process behind."""
-    return run_command(
-        [python, *script_arguments(str(resources.GUEST_PACKAGE / script), *arguments)], variables, timeout
-    )
+    return _run_command([python, *_AS_A_PROBE, str(resources.GUEST_PACKAGE / script), *arguments], variables, timeout)
 
 
-def script_arguments(path: str, *arguments: str) -> list[str]:
-    """Python's arguments for running a script as a probe."""
-    return ["-B", "-c", _RUN_SCRIPT, path, *arguments]
-
-
-def run_command(command: Sequence[str], variables: Mapping[str, str] | None, timeout: float) -> ProbeResult:
+def _run_command(command: Sequence[str], variables: Mapping[str, str] | None, timeout: float) -> ProbeResult:
     with processes.started(command, variables, own_group=True, grace=0, **processes.MERGED_OUTPUT) as child:
         try:
             output = child.communicate(timeout=timeout)[0]
@@ -58,3 +52,21 @@ def ask(python: str, script: str, variables: Mapping[str, str]) -> dict[str, Any
         if answer := run(python, script, variables=variables, timeout=_SECONDS_FOR_A_QUESTION).answer:
             return answer
     raise BadInput(f"{python} doesn't answer as a Python 3.", "Give another with --python.")
+
+
+class Stage(NamedTuple):
+    """A Python that accelenv didn't install, set up for probes with a copy of the guest code and a scratch folder."""
+
+    python: str
+    folder: str  # as that Python sees it. The guest code is in guest/accelenv_guest
+    environ: Mapping[str, str]  # what a program there starts with
+    # For a Python in a container, the command that starts it. It takes changes to the variables as JSON, and then
+    # Python's arguments.
+    launcher: Sequence[str] = ()
+
+    def ask(self, script: str, *arguments: str, timeout: float) -> ProbeResult:
+        """Run a script from the folder, which prints a line of JSON."""
+        words = [*_AS_A_PROBE, f"{self.folder}/{script}", *arguments]
+        if self.launcher:
+            return _run_command([*self.launcher, json.dumps({}), *words], None, timeout)
+        return _run_command([self.python, *words], self.environ, timeout)

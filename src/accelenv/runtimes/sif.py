@@ -19,7 +19,7 @@ from accelenv.base.messages import quote
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images import build
 from accelenv.runtimes.images.recipe import SOURCES_LABEL, Recipe, source_commit
-from accelenv.runtimes.publishing import pull
+from accelenv.runtimes.publishing import transfer
 from accelenv.runtimes.publishing.registry import Registry
 from accelenv.runtimes.publishing.signing import Trust
 
@@ -115,7 +115,7 @@ def _published(wanted: WantedSif, workspace: Workspace) -> str | None:
     if not wanted.registry:
         return None
     registry, trust = Registry(wanted.registry, workspace.environ), Trust.from_settings(workspace.environ)
-    return f"{registry.name}@{pull.resolve(wanted.recipe, registry, trust)[1]['digest']}"
+    return f"{registry.name}@{transfer.resolve(wanted.recipe, registry, trust)[1]['digest']}"
 
 
 def _bootstrap(source: str, scratch: Path) -> tuple[str, str]:

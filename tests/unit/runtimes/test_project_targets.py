@@ -10,7 +10,7 @@ from accelenv.base import resources
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.bench import comparing
 from accelenv.conformance import dependencies, runner
-from accelenv.environments.inspection.gpu_libraries import Library
+from accelenv.environments.inspection.gpu_libraries import Library, without_plain_names
 from accelenv.environments.store import Environment
 from accelenv.jobs import launcher, schedulers
 from accelenv.jobs.job import Job
@@ -21,7 +21,7 @@ from accelenv.model.packages import Wheel
 from accelenv.project import lock_format
 from accelenv.project.target_folder import TargetFolder
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import bundled_libraries, keras_backend
+from accelenv.runtimes import keras_backend
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
 from accelenv.simulation.requirements import require_simulable
@@ -206,7 +206,7 @@ def test_simulator_refuses(lock, words):
 def test_bundled_library_serves_its_plain_name():
     bundled = Library("libcudart-80664282.so.10.2", "libtorch_cuda.so", "/env/torch/lib/it", True)
     plain, other = (Library(name, "_C.so", None, False) for name in ("libcudart.so.10.2", "libcudart.so.11.0"))
-    assert bundled_libraries.without_plain_names([bundled, plain, other]) == [bundled, other]
+    assert without_plain_names([bundled, plain, other]) == [bundled, other]
 
 
 def test_bench_compares_only_what_exists():

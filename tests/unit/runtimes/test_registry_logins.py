@@ -12,8 +12,8 @@ from accelenv.base.home import Home
 from accelenv.runtimes.images import verdicts
 from accelenv.runtimes.images.engine import Image
 from accelenv.runtimes.images.recipe import Recipe
-from accelenv.runtimes.publishing import logins, push
-from accelenv.runtimes.publishing.registry import MANIFEST, Registry
+from accelenv.runtimes.publishing import transfer
+from accelenv.runtimes.publishing.registry import MANIFEST, Registry, _login_files, find_login
 from accelenv.runtimes.publishing.signing import Trust
 from support.locks import NO_PROJECT, SHIPPED
 from support.registry_stand_in import IDENTITY_TOKEN, PASSWORD, PATH, USER, serving
@@ -40,7 +40,7 @@ def server():
 @pytest.fixture
 def logged_in(tmp_path, monkeypatch):
     """Writes Docker's settings, and returns the variables that lead to them and to no other login."""
-    monkeypatch.setattr(logins, "_files", lambda environ, files=logins._files: files(environ)[:1])
+    monkeypatch.setattr("accelenv.runtimes.publishing.registry._login_files", lambda environ: _login_files(environ)[:1])
 
     def write(helper_says=None, **settings):
         if helper_says:
@@ -78,8 +78,8 @@ def test_every_form_of_login_opens_the_repository(server, logged_in, name, store
 
 def test_docker_hubs_login_is_under_its_old_address(logged_in):
     environ = logged_in(auths={"https://index.docker.io/v1/": entry()})
-    assert logins.find("docker.io", PATH, environ) == (USER, PASSWORD, False)
-    assert logins.find("quay.io", PATH, environ) is None
+    assert find_login("docker.io", PATH, environ) == (USER, PASSWORD, False)
+    assert find_login("quay.io", PATH, environ) is None
 
 
 def test_token_is_offered_as_a_password_where_there_is_no_oauth(server, logged_in):
@@ -124,7 +124,7 @@ def test_first_push_makes_the_repository_before_asking_about_it(server, logged_i
         is_podman=False, image=lambda name: image, output=lambda *_: "{}", attempt=lambda *_: None, stream=upload
     )
     registry = Registry(f"{server.host}/{PATH}", logged_in(auths={server.host: entry()}))
-    digest = push.push(engine, recipe, registry, None, home).partition("@")[2]
+    digest = transfer.push(engine, recipe, registry, None, home).partition("@")[2]
     assert server.manifests["cpu"] == server.manifests[recipe.tag] == server.manifests[digest]
 
 

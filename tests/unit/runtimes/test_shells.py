@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from accelenv.runtimes.shells import changes
+from accelenv.runtimes import shells
 from support.projects import Project, add_target
 
 SHELLS = [
@@ -25,7 +25,7 @@ from accelenv.environments import store, users
 home = Workspace.of_this_process().home
 print(any(f"process {os.getppid()} " in each for each in users.users_of(*store.all_environments(home), home)))
 """
-SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", changes.RECORD}
+SHELLS_OWN = {"_", "SHLVL", "PWD", "OLDPWD", shells.RECORD}
 
 
 @pytest.fixture
@@ -81,13 +81,13 @@ def test_a_script_stops_when_activation_fails(variables, tmp_path):
 
 
 def test_deactivating_keeps_what_the_user_changed_meanwhile():
-    active = changes.recorded({"PATH": "/usr/bin"}, {"PATH": "/env/bin:/usr/bin", "KERAS_BACKEND": "jax", "A": "1"})
+    active = shells.recorded({"PATH": "/usr/bin"}, {"PATH": "/env/bin:/usr/bin", "KERAS_BACKEND": "jax", "A": "1"})
     edited = active | {"PATH": f"/mine:{active['PATH']}", "KERAS_BACKEND": "torch"}
-    assert changes.undone(edited) == {"PATH": "/mine:/usr/bin", "KERAS_BACKEND": "torch"}
+    assert shells.undone(edited) == {"PATH": "/mine:/usr/bin", "KERAS_BACKEND": "torch"}
 
 
 def test_a_broken_record_gets_one_message(ready):
-    assert "Unset it" in ready.accelenv.refuses("deactivate", status=2, variables={changes.RECORD: "[1]"})
+    assert "Unset it" in ready.accelenv.refuses("deactivate", status=2, variables={shells.RECORD: "[1]"})
 
 
 def test_switching_to_another_target_leaves_nothing_of_the_first(site, variables, tmp_path):

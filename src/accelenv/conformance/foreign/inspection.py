@@ -16,7 +16,7 @@ from accelenv.base.messages import quote, some_of
 from accelenv.conformance.foreign import records
 from accelenv.conformance.foreign.survey import Survey, numbers
 from accelenv.knowledge.names import canonical_name, is_core, is_gpu_runtime
-from accelenv.runtimes.stage import Stage
+from accelenv.runtimes.probes import Stage
 
 # What records.py needs in an image, from the package's folder.
 FILES_FOR_AN_IMAGE = (

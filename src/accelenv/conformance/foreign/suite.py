@@ -28,7 +28,7 @@ from accelenv.runtimes.foreign import ForeignPython
 from accelenv.runtimes.foreign_image import DoesNotStart, ForeignImage
 from accelenv.runtimes.images import engine as engines
 from accelenv.runtimes.images.options import user_flags
-from accelenv.runtimes.stage import Stage
+from accelenv.runtimes.probes import Stage
 from accelenv.simulation.session import Simulation
 
 

@@ -10,7 +10,7 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
 from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.model.targets import BACKENDS
-from accelenv.runtimes.stage import Stage
+from accelenv.runtimes.probes import Stage
 
 UNKNOWN = "unknown"  # the version of a package that has no metadata
 _OLDEST_TORCH = (2, 4)

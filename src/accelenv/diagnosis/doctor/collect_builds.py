@@ -14,7 +14,6 @@ from accelenv.diagnosis.doctor.facts import Build, LoadedLibrary
 from accelenv.environments.inspection import gpu_libraries, linking
 from accelenv.knowledge.libraries import OPENED
 from accelenv.knowledge.names import ALL_TENSORFLOWS
-from accelenv.runtimes import bundled_libraries
 
 
 def builds(
@@ -106,7 +105,7 @@ def _libraries(
     last_resort = linking.system_folders() if framework == "tensorflow" else own + linking.system_folders()
     found = []
     resolved = gpu_libraries.resolve(framework, site, prefix, library_path, opened, last_resort)
-    for each in bundled_libraries.without_plain_names(resolved):
+    for each in gpu_libraries.without_plain_names(resolved):
         copy = next(gpu_libraries.matches(each.name, own), None)
         is_other = copy and not (each.path and os.path.getsize(copy) == os.path.getsize(each.path))
         by_variable = bool(each.path) and os.path.dirname(each.path or "") in library_path

@@ -23,6 +23,8 @@ _BINARIES = {
     "jax": ("jax_plugins/*/*.so", "jax_cuda*_plugin/*.so"),
 }
 
+_HASH = re.compile(r"-[0-9a-f]{8}(?=\.so)")  # of a bundled library, such as libcudart-80664282.so.10.2 in torch 1.6
+
 
 @dataclass(frozen=True)
 class Library:
@@ -81,3 +83,12 @@ def resolve(
 def matches(pattern: str, folders: Sequence[str]) -> Iterator[str]:
     for folder in folders:
         yield from (os.path.normpath(path) for path in sorted(Path(folder).glob(pattern)) if path.exists())
+
+
+def without_plain_names(libraries: list[Library]) -> list[Library]:
+    """Drop a library's plain name where its bundled copy is loaded anyway.
+
+    Old torchvision asks for the plain name. No such file exists, but the linker takes the copy that torch has loaded.
+    """
+    served = {_HASH.sub("", each.name) for each in libraries if each.path and _HASH.search(each.name)}
+    return [each for each in libraries if each.name not in served]

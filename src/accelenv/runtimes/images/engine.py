@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,18 +64,36 @@ class Engine:
         return processes.show_and_capture([self.program, *arguments], variables)
 
     def image(self, reference: str) -> Image | None:
-        finished = self.attempt("image", "inspect", reference)
+        finished = self.attempt("image", "inspect", "--", reference)
         if finished.status != 0:
             return None
         details = json.loads(finished.stdout)[0]
-        labels = details["Config"].get("Labels") or {}
-        return Image("sha256:" + details["Id"].removeprefix("sha256:"), labels)
+        return Image("sha256:" + details["Id"].removeprefix("sha256:"), details.get("Config") or {})
+
+    @property
+    def container_flags(self) -> list[str]:
+        """Those of every container that runs a program."""
+        return [
+            "--rm",
+            # DataLoader workers pass batches through it, and the default is 64 MB. Only what is used takes memory.
+            f"--shm-size={self.memory // 2}",
+            "--security-opt=label=disable",  # under SELinux the alternative is to relabel the user's files
+        ]
+
+    @contextlib.contextmanager
+    def container_name(self) -> Iterator[str]:
+        """A name for a new container, which is removed when the block ends."""
+        name = f"accelenv-{os.urandom(6).hex()}"
+        try:
+            yield name
+        finally:
+            self.attempt("rm", "--force", "--volumes", *(["--time=0"] if self.is_podman else []), name)
 
 
 @dataclass(frozen=True)
 class Image:
     id: str
-    labels: dict[str, str]
+    config: dict[str, Any]  # its labels, variables, entrypoint and so on
 
 
 def find(preferred: str | None, environ: Mapping[str, str]) -> Engine:

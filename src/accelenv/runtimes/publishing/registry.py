@@ -1,23 +1,30 @@
-"""The few calls of the OCI distribution API that engines have no command for. Layers go through the engine."""
+"""The few calls of the OCI distribution API that engines have no command for, made with the engine's stored login.
+
+Layers go through the engine.
+"""
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
+import os
 import re
+import shutil
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.auth import HTTPBasicAuth
 
-from accelenv.base import secrets
+from accelenv.base import processes, secrets
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.network import stalls
 from accelenv.network.connection import Network
 from accelenv.network.session import Session, whole
-from accelenv.runtimes.publishing import logins
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -25,6 +32,9 @@ _DOCKER_TYPES = [f"application/vnd.docker.distribution.manifest.{kind}+json" for
 _NAME = re.compile(r"([A-Za-z0-9.-]+(?::[0-9]+)?)(?:/([a-z0-9]+(?:(?:[._/]|__|-+)[a-z0-9]+)*))?")
 
 Descriptor = dict[str, Any]
+
+_TOKEN_USER = "<token>"  # a credential helper's way to say that its secret is an identity token
+_HUB = "https://index.docker.io/v1/"  # the name under which Docker keeps its login for docker.io
 
 
 def describe(content: bytes, media_type: str) -> Descriptor:
@@ -106,27 +116,22 @@ class Registry:
         return descriptor
 
     def _request(
-        self,
-        method: str,
-        path: str,
-        headers: dict[str, str] | None = None,
-        body: bytes = b"",
-        may_be_absent: bool = False,
+        self, method: str, path: str, headers: Mapping[str, str] = {}, body: bytes = b"", may_be_absent: bool = False
     ) -> requests.Response:
-        response = self._send_to_server(method, path, headers or {}, body)
+        response = self._send_to_server(method, path, headers, body)
         if response.status_code == 401:
             self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""), method)
-            response = self._send_to_server(method, path, headers or {}, body)
+            response = self._send_to_server(method, path, headers, body)
         if not response.ok and not (may_be_absent and response.status_code == 404):
             raise self._refusal(response, is_denial=response.status_code in (401, 403))
         return response
 
-    def _send_to_server(self, method: str, path: str, headers: dict[str, str], body: bytes) -> requests.Response:
+    def _send_to_server(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> requests.Response:
         url = urljoin(f"{self._scheme}://{self._server}/v2/{self._path}/", path)
         ours = self._authorization and urlsplit(url).netloc == self._server
         login = {"Authorization": str(self._authorization)} if ours else {}
         try:
-            return self._send(method, url, headers=headers | login, data=body)
+            return self._send(method, url, headers={**headers, **login}, data=body)
         except MachineCannot as error:
             if not self.is_local or self._scheme == "http" or isinstance(error.__cause__, stalls.Stalled):
                 raise
@@ -135,7 +140,7 @@ class Registry:
 
     def _answer(self, challenge: str, method: str) -> str | None:
         """Return the Authorization header that answers a WWW-Authenticate challenge."""
-        login = logins.find(self.host, self._path, self._environ)
+        login = find_login(self.host, self._path, self._environ)
         auth = HTTPBasicAuth(login.user.encode(), login.secret.encode()) if login else None
         if not challenge.lower().startswith("bearer"):
             return requests.Request("GET", "http://x", auth=auth).prepare().headers.get("Authorization")
@@ -186,3 +191,64 @@ class Registry:
 
 def index_of(manifests: list[Descriptor]) -> dict[str, Any]:
     return {"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests}
+
+
+class Login(NamedTuple):
+    user: str
+    secret: str
+    # An OAuth refresh token, as `az acr login` stores. It is traded for access, and is no password.
+    is_identity_token: bool = False
+
+
+def find_login(host: str, path: str, environ: Mapping[str, str]) -> Login | None:
+    """The one that `docker login` or `podman login` stored."""
+    for file in _login_files(environ):
+        with suppress(OSError, ValueError, AttributeError, TypeError):
+            settings = json.loads(file.read_text(encoding="utf-8-sig"))
+            # The helper first: an entry in the file may be left from before there was one.
+            if login := _from_helper(settings, host, environ) or _from_entries(settings.get("auths") or {}, host, path):
+                return login
+    return None
+
+
+def _from_helper(settings: dict[str, Any], host: str, environ: Mapping[str, str]) -> Login | None:
+    server, helpers = _HUB if host == "docker.io" else host, settings.get("credHelpers") or {}
+    helper = helpers.get(server) or helpers.get(host) or settings.get("credsStore")
+    program = helper and shutil.which(f"docker-credential-{helper}", path=environ.get("PATH"))
+    if not program:
+        return None
+    finished = processes.capture([program, "get"], text=server, output_is_secret=True)
+    answer = json.loads(finished.stdout) if finished.status == 0 else {}
+    user, secret = answer.get("Username", ""), answer.get("Secret")
+    return Login(user, secret, user == _TOKEN_USER) if secret else None
+
+
+def _from_entries(entries: dict[str, Any], host: str, path: str) -> Login | None:
+    """Podman can keep a login for one namespace, as for Quay's robot accounts. The longest name that fits is taken."""
+    by_place = {_place(name): entry for name, entry in entries.items() if entry}
+    parts = path.split("/")
+    for length in range(len(parts), -1, -1):
+        entry = by_place.get("/".join([host, *parts[:length]]), {})
+        user, _, password = base64.b64decode(entry.get("auth") or "").decode().partition(":")
+        if token := entry.get("identitytoken"):
+            return Login(user or _TOKEN_USER, token, is_identity_token=True)
+        if password:
+            return Login(user, password)
+    return None
+
+
+def _place(name: str) -> str:
+    """In a name that is written as an address, as `https://host/v1/`, only the host counts."""
+    place = re.sub(r"^https?://([^/]*).*", r"\1", name)
+    return "docker.io" if place == "index.docker.io" else place
+
+
+def _login_files(environ: Mapping[str, str]) -> list[Path]:
+    chosen = [Path(environ["REGISTRY_AUTH_FILE"])] if environ.get("REGISTRY_AUTH_FILE") else []
+    return [
+        *chosen,
+        Path(environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json",
+        Path(environ.get("XDG_RUNTIME_DIR") or "/run") / "containers/auth.json",
+        Path(f"/run/containers/{os.getuid()}/auth.json"),
+        Path.home() / ".config/containers/auth.json",
+    ]

@@ -1,7 +1,13 @@
-"""How each family of shells sets a variable, marks its prompt, and runs our code after the user's start-up files."""
+"""An environment in the user's own shell: what changes in its variables, and each shell's words for that.
+
+What an activation changed is kept in a variable, so that the next activation, or `deactivate`, can undo it.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -9,18 +15,70 @@ from pathlib import Path
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.runtimes.shells.changes import Changes
 
-_STARTUP = Path(__file__).parent / "startup"
-_CODE = "ACCELENV_STARTUP_CODE"  # the files in startup/ run it and unset it
+RECORD = "ACCELENV_ACTIVATION"
+_FORMAT = 1
+_LISTS = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}
+
+Changes = dict[str, str | None]  # None unsets the variable
+
+_STARTUP = Path(__file__).parent / "shell_startup"
+_CODE = "ACCELENV_STARTUP_CODE"  # the files in shell_startup/ run it and unset it
 _OWN_VALUE = "ACCELENV_STARTUP_SAVED"  # the user's value of the variable through which a shell finds those files
 _OFTEN_ALIASED = "python python3 pip pip3"
 
 Start = tuple[list[str], dict[str, str]]  # arguments of the shell, and its further variables
 
 
+def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> Changes:
+    return {name: after.get(name) for name in sorted({*before, *after}) if before.get(name) != after.get(name)}
+
+
+def recorded(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """The variables `after`, with the record of how to get back."""
+    changed = {name: [before.get(name), value] for name, value in changes_between(before, after).items()}
+    return {**after, RECORD: json.dumps({"format": _FORMAT, "changed": changed})}
+
+
+def undone(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables as they would be with no activation. What the user has changed since then stays."""
+    variables = dict(environ)
+    for name, (before, after) in _read_record(variables.pop(RECORD, "")).items():
+        now = variables.pop(name, None)
+        if now == after:
+            now = before
+        elif now and name in _LISTS:
+            now = _list_undone(now, before or "", after or "") or None
+        if now is not None:
+            variables[name] = now
+    return variables
+
+
+def _list_undone(now: str, before: str, after: str) -> str:
+    old, new = before.split(":"), after.split(":")
+    kept = [entry for entry in now.split(":") if entry in old or entry not in new]
+    return ":".join(kept + [entry for entry in old if entry and entry not in new and entry not in kept])
+
+
+def _read_record(record: str) -> dict[str, tuple[str | None, str | None]]:
+    if not record:
+        return {}
+    try:
+        document = json.loads(record)
+        changed = {name: (before, after) for name, (before, after) in document["changed"].items()}
+        values = (value for pair in changed.values() for value in pair)
+        if document["format"] == _FORMAT and all(value is None or isinstance(value, str) for value in values):
+            return changed
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    raise BadInput(f"{RECORD} was edited, or set by a newer accelenv.", "Unset it, or open a new terminal.")
+
+
 class Posix:
-    """sh, dash and ksh. bash and zsh take the same code, and only start differently."""
+    """How a shell sets a variable, marks its prompt, and runs our code after the user's start-up files.
+
+    This is for sh, dash and ksh. bash and zsh take the same code, and only start differently.
+    """
 
     unalias = f"unalias {_OFTEN_ALIASED} 2>/dev/null || true"
     starts_bare_without_terminal = True  # reading commands from a pipe, it skips the start-up files
@@ -154,3 +212,30 @@ DIALECTS: dict[str, Posix] = {
     **dict.fromkeys(("sh", "dash", "ash", "ksh", "mksh"), Posix()),
     **dict.fromkeys(("tcsh", "csh"), Tcsh()),
 }
+
+
+def caller_pid() -> int:
+    """The shell that will evaluate what this process prints.
+
+    It is the outermost ancestor that holds our output's pipe: the parent may be only a subshell or a wrapper.
+    """
+    found = ancestor = os.getppid()
+    with contextlib.suppress(OSError):  # no /proc, or an ancestor is someone else's
+        output = os.readlink("/proc/self/fd/1")
+        while output.startswith("pipe:") and ancestor > 0:
+            if any(_link_target(path) == output for path in Path(f"/proc/{ancestor}/fd").iterdir()):
+                found = ancestor
+            ancestor = int(Path(f"/proc/{ancestor}/stat").read_bytes().rpartition(b") ")[2].split()[1])
+    return found
+
+
+def caller_program() -> str:
+    """Its program's name. Empty where the system doesn't say."""
+    return os.path.basename(_link_target(Path(f"/proc/{caller_pid()}/exe")))
+
+
+def _link_target(link: Path) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""

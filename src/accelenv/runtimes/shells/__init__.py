@@ -1,1 +1,0 @@
-"""An environment in the user's own shell: what changes in its variables, and each shell's words for that."""
