@@ -14,7 +14,7 @@ from accelenv.base.errors import AccelenvError
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
-from accelenv.environments.store import Environment, all_environments
+from accelenv.environments.store import Environment, complete_environments
 from accelenv.tools import failures
 
 _MOST_PROCESSES = 8  # login nodes have many cores, and rules about taking them all
@@ -79,9 +79,7 @@ def _compiling(
 
 def _borrow(sources: list[str], environment: Environment, home: Home) -> None:
     """Links to a sibling's bytecode for the files that they share, which saves a project's relock time and space."""
-    siblings = [
-        each for each in all_environments(home) if each.target_name == environment.target_name and each.receipt()
-    ]
+    siblings = complete_environments(home, environment.target_name)
     if not (sources and siblings):
         return
     sibling = str(max(siblings, key=Environment.last_use).prefix)

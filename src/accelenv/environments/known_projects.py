@@ -18,9 +18,8 @@ def note(project: Project, home: Home) -> None:
     with contextlib.suppress(OSError):  # the link exists already, or the home is read-only
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(project.pyproject)
-        link.with_suffix(".disk").symlink_to(
-            _disk_of(project.root)
-        )  # a link, because it is written whole or not at all
+        # A link, because it is written whole or not at all.
+        link.with_suffix(".disk").symlink_to(_disk_of(project.root))
 
 
 def roots(home: Home) -> list[Path]:

@@ -38,7 +38,7 @@ _WAYS_OUT = """The ways out:
 _QUOTA_VARIABLE = "ACCELENV_QUOTA"
 _SECONDS_TO_ANSWER = 5
 _GPFS_PROGRAMS = "/usr/lpp/mmfs/bin"  # seldom on PATH
-_GPFS_FIGURES = ("Usage", "Quota", "Limit")
+_GPFS_COLUMNS = ("blockUsage", "blockQuota", "blockLimit", "filesUsage", "filesQuota", "filesLimit")
 
 
 def require_floor(lock: Lock, system: System) -> None:
@@ -167,9 +167,7 @@ def _gpfs_row(output: str, folder: Path) -> list[int]:
     rows = [dict(zip(lines[0], line, strict=False)) for line in lines[1:]]
     if len(rows) > 1:  # one for each fileset, which is usually named as its folder is
         rows = [row for row in rows if row.get("filesetname") in folder.parts]
-    values = [
-        row.get(f"{what}{figure}", "") for row in rows[:1] for what in ("block", "files") for figure in _GPFS_FIGURES
-    ]
+    values = [row.get(column, "") for row in rows[:1] for column in _GPFS_COLUMNS]
     return [int(value) for value in values] if all(map(str.isdecimal, values)) else []
 
 

@@ -53,10 +53,10 @@ class Faults:
 def find_faults(lock: Lock, prefix: Path, *, thorough: bool) -> Faults:
     """Only a `thorough` look reads the files, and objects to packages that were added by hand."""
     installed = packages.installed(prefix)
-    unlocked = versions.unlocked(lock, installed)
-    to_remove = [each for each in unlocked if thorough or versions.locked_version(lock, each)]
+    by_hand = versions.unlocked(lock, installed)
+    to_remove = [each for each in by_hand if thorough or versions.locked_version(lock, each)]
     staying = [each for each in installed if each not in to_remove]
-    locked = [each for each in installed if each not in unlocked]
+    locked = [each for each in installed if each not in by_hand]
     locked_names = {each.name for each in locked}
     damage = [
         each for each in files.damaged(prefix, staying, read_contents=thorough) if locked_names & set(each.packages)

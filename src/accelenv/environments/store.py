@@ -175,3 +175,7 @@ def _is_shipped(lock: Lock, workspace: Workspace) -> bool:
 def all_environments(home: Home) -> list[Environment]:
     # By the form of the name: ACCELENV_HOME could be a folder whose envs/ also holds other things.
     return [Environment(path) for path in sorted(home.environments.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()]
+
+
+def complete_environments(home: Home, target_name: str) -> list[Environment]:
+    return [each for each in all_environments(home) if each.target_name == target_name and each.receipt()]

@@ -14,7 +14,7 @@ from accelenv.base.secrets import without_credentials
 from accelenv.base.textfiles import write_files
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package
-from accelenv.environments.store import Environment, all_environments
+from accelenv.environments.store import Environment, complete_environments
 from accelenv.model.lock import Lock
 from accelenv.project.workspace import Workspace
 
@@ -60,11 +60,7 @@ def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
     new, project = Environment.of(lock, workspace), workspace.owner
     if new.receipt():
         return
-    earlier = [
-        each
-        for each in all_environments(workspace.home)
-        if each.target_name == lock.target.name and each.project() == project and each.receipt()
-    ]
+    earlier = [each for each in complete_environments(workspace.home, lock.target.name) if each.project() == project]
     if not earlier:
         return
     last = max(earlier, key=Environment.last_use)

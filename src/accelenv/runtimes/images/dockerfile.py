@@ -9,6 +9,7 @@ from accelenv.base import resources, templates
 from accelenv.base.errors import BadInput
 from accelenv.hardware import accelerators
 from accelenv.hardware.accelerator import ImageParts
+from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend
 
@@ -49,18 +50,16 @@ def text(
     target: Target,
     parts: ImageParts,
     *,
-    versions: Mapping[str, str] | None = None,
     with_project: bool = False,
-    with_own_lock: bool = False,
-    with_git: bool = False,
-    with_local_sources: bool = False,
+    own_locks: Sequence[Lock] = (),
     apt: Sequence[str] = (),
-    compiles: bool = False,
 ) -> str:
     """`with_project` adds a project's layer on top, and `apt` its system packages.
 
-    The other options are for an image of a project's own lock. If that `compiles` a package, the compiler sees `apt`.
+    `own_locks` are a project's, for an image that is built straight from them. If that compiles a package, the compiler
+    sees `apt`.
     """
+    wheels = [wheel for lock in own_locks for wheel in lock.wheels]
     # A project's own summary is the user's text, and a line break in it would end the comment.
     target = target._replace(summary=" ".join(target.summary.split()))
     template = templates.in_folder(resources.DATA / "images").get_template("Dockerfile.j2")
@@ -68,11 +67,11 @@ def text(
         target=target,
         name=target.name,
         parts=parts,
-        variables=variables(parts, target, versions or {}),
+        variables=variables(parts, target, own_locks[0].headline_versions if own_locks else {}),
         with_project=with_project,
-        with_own_lock=with_own_lock,
-        with_git=with_git,
-        with_local_sources=with_local_sources,
+        with_own_lock=bool(own_locks),
+        with_git=any(wheel.git for wheel in wheels),
+        with_local_sources=any(wheel.path and wheel.build != "none" for wheel in wheels),
         apt=apt,
-        compiles=compiles,
+        compiles=any(wheel.build not in ("", "none", "python") for wheel in wheels),
     )

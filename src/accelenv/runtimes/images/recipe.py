@@ -142,27 +142,16 @@ class Recipe:
             contents[f"{self._folder_of_lock}/{lock_file.NAME}"] = text.encode()
         # These stay byte for byte as they are, because the lock has their hash.
         contents |= {name: path.read_bytes() for name, path in sorted(self._local_sources.items())}
-        return contents | {self.dockerfile_name: self._dockerfile_text().encode()}
+        own_locks = self._linux_locks if self.project and not self.extends_base else []
+        text = dockerfile.text(
+            self.target, self.parts, with_project=self.extends_base, own_locks=own_locks, apt=self.apt
+        )
+        return contents | {self.dockerfile_name: text.encode()}
 
     @property
     def variables(self) -> dict[str, str]:
         """What the image sets for programs that are started without `accelenv run`."""
         return dockerfile.variables(self.parts, self.target, self.lock.headline_versions)
-
-    def _dockerfile_text(self) -> str:
-        if self.project is None or self.extends_base:
-            return dockerfile.text(self.target, self.parts, with_project=self.extends_base, apt=self.apt)
-        wheels = [wheel for lock in self._linux_locks for wheel in lock.wheels]
-        return dockerfile.text(
-            self.target,
-            self.parts,
-            versions=self._linux_locks[0].headline_versions,
-            with_own_lock=True,
-            with_git=any(wheel.git for wheel in wheels),
-            with_local_sources=bool(self._local_sources),
-            apt=self.apt,
-            compiles=any(wheel.build not in ("", "none", "python") for wheel in wheels),
-        )
 
     @cached_property
     def digest(self) -> str:
