@@ -11,7 +11,6 @@ from pathlib import Path
 
 import click
 
-from accelenv.base import variables
 from accelenv.cli import accelenv
 from accelenv.diagnosis import causes
 from accelenv.hardware import cards
@@ -127,18 +126,6 @@ def settings_page() -> Iterator[str]:
     yield table(["Key", "Type", "Flag of `submit`", "Meaning"], profile_rows())
 
 
-def variables_page() -> Iterator[str]:
-    yield heading("Environment variables", "src/accelenv/base/variables.py")
-    yield "## Variables that you can set"
-    yield (
-        "A flag overrides its variable, and a variable overrides a [setting](settings.md). accelenv also reads the "
-        "variables of\n[conda, pip and uv](../how-to/mirrors.md)."
-    )
-    yield meanings("Variable", variables.SETTINGS)
-    yield "## Variables that accelenv sets for your program"
-    yield meanings("Variable", variables.SET_FOR_PROGRAMS)
-
-
 def troubleshooting_page() -> Iterator[str]:
     yield heading("Troubleshooting", "src/accelenv/diagnosis/causes/")
     yield (
@@ -173,7 +160,6 @@ def cards_page() -> Iterator[str]:
 PAGES = {
     "commands.md": commands_page,
     "settings.md": settings_page,
-    "variables.md": variables_page,
     "troubleshooting.md": troubleshooting_page,
     "card-names.md": cards_page,
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from accelenv.base import resources, variables
+from accelenv.base import resources
 from support.checkout import copy_checkout
 
 SOURCES = sorted((resources.DATA / "src").rglob("*.py"))
@@ -55,10 +55,10 @@ def test_import_linter_refuses(tmp_path, module, imported, contract):
 
 
 def test_every_variable_is_documented():
-    table = resources.HOST_PACKAGE / "base/variables.py"
-    texts = (path.read_text() for path in SOURCES if path != table)
-    used = {name for text in texts for name in re.findall(r"ACCELENV_([A-Z_]*[A-Z])\b", text)}
-    documented = {name.removeprefix("ACCELENV_") for name in variables.SETTINGS | variables.SET_FOR_PROGRAMS}
+    def names_in(path):
+        return set(re.findall(r"ACCELENV_([A-Z_]*[A-Z])\b", path.read_text()))
+
+    used, documented = set().union(*map(names_in, SOURCES)), names_in(resources.DATA / "docs/reference/variables.md")
     assert used - documented == INTERNAL_VARIABLES
 
 

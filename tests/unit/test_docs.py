@@ -73,8 +73,8 @@ def test_generated_pages_are_current():
 
 def test_check_names_an_edited_page_and_leaves_it_alone(tmp_path):
     assert reference("--folder", tmp_path).returncode == 0
-    (tmp_path / "variables.md").write_text("edited")
+    (tmp_path / "settings.md").write_text("edited")
     finished = reference("--folder", tmp_path, "--check")
     assert finished.returncode == 1
-    assert re.findall(r"\w+\.md", finished.stderr) == ["variables.md"]
-    assert (tmp_path / "variables.md").read_text() == "edited"
+    assert re.findall(r"\w+\.md", finished.stderr) == ["settings.md"]
+    assert (tmp_path / "settings.md").read_text() == "edited"

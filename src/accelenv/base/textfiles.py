@@ -1,4 +1,4 @@
-"""Reading text files within the limits, and writing them all or not at all."""
+"""Reading text files within the limits and the formats that this release knows, and writing them all or not at all."""
 
 from __future__ import annotations
 
@@ -198,3 +198,28 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+class NewerFormat(BadInput):
+    """The file isn't damaged, so nothing may pass over it or replace it."""
+
+
+def require_format(found: object, supported: int, path: Path) -> None:
+    """Refuse a stored file that this release can't read whole."""
+    if found is None:
+        raise BadInput(f"{path} has no format number.", "Restore it from version control.")
+    if type(found) is not int or found < 1:
+        numbers = " or ".join(str(number) for number in range(1, supported + 1))
+        raise BadInput(
+            f"`format` in {path} is {found!r:.40}, which is not a format number.",
+            f"Write it as {numbers}, without quotes.",
+        )
+    if found > supported:
+        raise NewerFormat(
+            f"{path} has format {found}, and this accelenv reads formats up to {supported}.",
+            "A newer accelenv wrote it: upgrade accelenv.",
+        )
+
+
+REPORT_FORMAT = 1  # the format of the test suite's report, which is also stored in an image's verdict
+LOCK_FORMAT = 1  # of accelenv.lock

@@ -31,7 +31,7 @@ def install(workspace: Workspace, target: str, repair: bool, pack: Path | None, 
     from accelenv.commands import install as installing
 
     if pack:
-        from accelenv.commands.install_pack import install_pack
+        from accelenv.commands.install import install_pack
 
         click.echo(install_pack(workspace, target, pack, repair, overwrite))
         return

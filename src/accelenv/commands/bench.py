@@ -10,8 +10,8 @@ from accelenv import __version__
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.textfiles import write_files
-from accelenv.bench import analysis, comparing, own_program, report
-from accelenv.bench.plot import as_svg
+from accelenv.bench import analysis, comparing, report
+from accelenv.bench.report import as_svg
 from accelenv.commands.run import native_runtime
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.project.workspace import Workspace
@@ -64,7 +64,9 @@ def _possible_models(runtime: NativeRuntime, models: Sequence[str]) -> list[str]
 
 def of_program(runtime: NativeRuntime, command: Sequence[str], budget: int, steps: int) -> tuple[dict[str, Any], str]:
     """Returns the result as a document and as text."""
-    result = analysis.own_steps(own_program.measure(runtime.wrap(command), budget - _SECONDS_TO_REPORT, steps))
+    result = analysis.own_steps(
+        comparing.measure_own_program(runtime.wrap(command), budget - _SECONDS_TO_REPORT, steps)
+    )
     return _heading(runtime) | result, report.own_steps_as_text(result)
 
 

@@ -16,7 +16,7 @@ from accelenv.base.home import Home
 from accelenv.commands.inventory import CurrentLocks
 from accelenv.environments import cache_entries, users
 from accelenv.environments.store import Environment, all_environments
-from accelenv.jobs import stores
+from accelenv.jobs import records
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
 from accelenv.jobs.survey import DAYS_OF_HISTORY, is_old, survey
@@ -97,7 +97,7 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
             cleared.names += (path.name for path in images)
             cleared.kits = len(kits)
         _prune_history(ended, unused_days, cleared)
-        cleared.delete(stores.unclaimed(home))
+        cleared.delete(records.unclaimed_stores(home))
         cleared.delete(_unused(home.temporary.glob("test-*"), set(), time.time() - _DAY))
         if cache:
             _empty_cache(home, cleared)

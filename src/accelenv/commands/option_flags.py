@@ -16,7 +16,7 @@ from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.freshness import dependencies_of
 from accelenv.project.workspace import Workspace
-from accelenv.repository import dependencies as repository
+from accelenv.repository.discovery import discover
 
 
 class OptionFlags(NamedTuple):
@@ -59,7 +59,7 @@ class OptionFlags(NamedTuple):
 
 def choose_files(file: Pyproject, workspace: Workspace) -> None:
     """Take the repository's dependency file unless --from has named one, and say what is taken and what is left."""
-    found = repository.discover(file.root)
+    found = discover(file.root)
     if found.taken and "files" not in file.project.table:
         file.set("files", found.taken)
     options = project_settings.options(file.project)

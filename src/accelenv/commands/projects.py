@@ -5,16 +5,17 @@ from __future__ import annotations
 import datetime
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 
-from accelenv.base import lease, secrets
+from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput
-from accelenv.commands import changes, requirement_files
+from accelenv.commands import changes
 from accelenv.commands.option_flags import OptionFlags, choose_files
 from accelenv.environments import unlocked
 from accelenv.hardware import fit, gpus
@@ -31,6 +32,7 @@ from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.relocking import Relocked
 from accelenv.project.workspace import Workspace
+from accelenv.repository import dependencies as repository
 from accelenv.runtimes.images import devcontainer
 from accelenv.tools import git
 from accelenv.tools.uv import Uv
@@ -72,7 +74,7 @@ def add(
         _checked(workspace, file, each.strip(), conda) for each in packages
     ]
     if files:
-        listed = requirement_files.read(files, file.root, workspace.environ)
+        listed = _listed_in(files, file.root, workspace.environ)
         lines = listed.wheels + [_of_addressed(workspace, file.root, entry) for entry in listed.addressed]
         wanted["dependencies"] += [_valid(line, False) for line in lines]
         wanted["conda"] += [_valid(line, True) for line in listed.conda]
@@ -119,10 +121,7 @@ def _of_addressed(workspace: Workspace, root: Path, entry: Requirement) -> str:
 
 def add_apt(workspace: Workspace, packages: Sequence[str], only: Sequence[str]) -> list[str]:
     file = _open(workspace, only)
-    try:
-        names = list(dict.fromkeys(checks.apt_package(each.strip()) for each in packages))
-    except checks.BadEntry as bad:
-        raise BadInput(f"{secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
+    names = list(dict.fromkeys(checks.apt_package(each.strip()) for each in packages))
     for target in only or [""]:
         file.add("apt", names, target)
     saving.save(file, None)
@@ -158,10 +157,7 @@ def _checked(workspace: Workspace, file: Pyproject, text: str, is_conda: bool) -
 
 
 def _valid(text: str, is_conda: bool) -> str:
-    try:
-        checks.match_spec(text) if is_conda else checks.requirement(text, any_address=True)
-    except checks.BadEntry as bad:
-        raise BadInput(f"{secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
+    checks.match_spec(text) if is_conda else checks.requirement(text, any_address=True)
     return text
 
 
@@ -210,3 +206,43 @@ def apply(
         if lock.platform.name == this_system().platform:
             unlocked.warn_of_left_behind(lock, there)
     return relocked
+
+
+class Listed(NamedTuple):
+    wheels: list[str]
+    conda: list[str]
+    addressed: list[Requirement]  # their names and commits are still to be found
+
+
+def _listed_in(files: Sequence[str], root: Path, environ: Mapping[str, str]) -> Listed:
+    """For `add -r`. The files' lines are copied once, and the files aren't followed."""
+    declared = repository.read(root, [str(Path(name).absolute()) for name in files], (), (), environ)
+    if declared.faults:
+        lines = [f"{fault.place}: {fault.text[:100]!r} {fault.problem}." for fault in declared.faults]
+        raise BadInput("\n".join(lines[:20]), "Correct that, and run the command again. Nothing was added.")
+    limits = [each for each in declared.entries if each.kind == "constraint" and not Pep508(each.text).marker]
+    listed, used = Listed([], [], []), set()
+    for entry in declared.entries:
+        if entry.kind == "pip":
+            wanted = Pep508(entry.text)
+            own_limits = [each for each in limits if each.package == entry.package]
+            for limit in own_limits:
+                wanted.specifier &= Pep508(limit.text).specifier
+            listed.wheels.append(str(wanted))
+            used |= {entry, *own_limits}
+        elif entry.has_address:
+            listed.addressed.append(entry)
+            used.add(entry)
+        elif entry.kind == "conda" and not entry.marker and entry.package != "python":
+            listed.conda.append(entry.text)
+            used.add(entry)
+    if not any(listed):
+        raise BadInput(f"{messages.some_of(files)} names no package.", "Name a file that lists packages.")
+    for note in declared.notes:
+        messages.report(note)
+    if unused := [f"{entry.text} ({entry.place})" for entry in declared.entries if entry not in used]:
+        messages.warn(
+            f"LEFT OUT, as `add` can't record such lines: {messages.some_of(unused)}. "
+            "`accelenv init --from FILE` follows the whole of a file."
+        )
+    return listed

@@ -22,8 +22,7 @@ from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.runtime import PythonRuntime
 from accelenv.simulation import card, session
 from accelenv.simulation.report import Report
-from accelenv.simulation.requirements import require_simulable
-from accelenv.simulation.session import Simulation
+from accelenv.simulation.session import Simulation, require_simulable
 
 
 def simulate(

@@ -13,7 +13,7 @@ from accelenv.commands import gaps
 from accelenv.commands.choosing import choose_target, first_cpu_target, lock_for_this_machine, lock_if_new
 from accelenv.conformance import report, runner
 from accelenv.conformance.foreign import suite
-from accelenv.conformance.result import Result
+from accelenv.conformance.report import Result
 from accelenv.conformance.runner import SuiteOptions
 from accelenv.environments.store import Environment
 from accelenv.hardware import fit, gpus
@@ -27,7 +27,7 @@ from accelenv.runtimes.images import dockerfile
 from accelenv.runtimes.images import engine as engines
 from accelenv.runtimes.images.options import ContainerOptions
 from accelenv.runtimes.native import NativeRuntime
-from accelenv.simulation.requirements import require_simulable
+from accelenv.simulation.session import require_simulable
 
 
 def run_suite(workspace: Workspace, name: str, options: SuiteOptions, show_summary: Callable[[str], None]) -> int:
@@ -88,7 +88,7 @@ def _in_image(
     options: SuiteOptions,
     show_summary: Callable[[str], None],
 ) -> int:
-    from accelenv.conformance import in_image
+    from accelenv.conformance import runner
     from accelenv.runtimes.oci import OciRuntime
 
     request = plan.Request(target, Device("cpu") if options.static or options.simulate else None, gpus=facts)
@@ -98,7 +98,7 @@ def _in_image(
     runtime.prepare(options.rebuild)
     messages.say(f"testing the {target.name} image {runtime.image.id[7:19]}, with {engine.name}")
     with _stdout_to_stderr() if options.as_json else contextlib.nullcontext():
-        status, document = in_image.run_suite(runtime, options)
+        status, document = runner.run_in_image(runtime, options)
     if options.as_json and document:
         show_summary(json.dumps(secrets.hidden_in(document), indent=2))
     if options.folder and document:

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from accelenv.base import messages, processes, progress, resources
 from accelenv.base.errors import CheckFailed, ToolFailed
+from accelenv.base.files import sha256_of
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.memo import Memo
@@ -135,17 +136,17 @@ class _Unsharer:
 
     def _unshare_file(self, path: str, status: os.stat_result, learned: dict[str, str]) -> str:
         if status.st_nlink == 1:
-            return files.sha256(path)
+            return sha256_of(path)
         if status.st_size < _SMALLEST_LINKED or not _is_binary(path):
             return _replace_with_copy(path, status)
         with contextlib.suppress(PermissionError):  # in a shared home, the cached file may be a colleague's
             os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
         if status.st_size < _SMALLEST_REMEMBERED:
-            return files.sha256(path)
+            return sha256_of(path)
         identity = f"{os.path.basename(path)} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
         if self._trusts_memory and identity in self._large.facts:
             return str(self._large.facts[identity])
-        learned[identity] = files.sha256(path)
+        learned[identity] = sha256_of(path)
         return learned[identity]
 
 

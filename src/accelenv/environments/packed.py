@@ -10,13 +10,13 @@ import certifi
 
 from accelenv.base import messages
 from accelenv.base.errors import CheckFailed
-from accelenv.base.formats import require_format
+from accelenv.base.files import sha256_of
 from accelenv.base.home import Home
+from accelenv.base.textfiles import require_format
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.network.condarc import CondaSettings
 from accelenv.network.connection import Network
-from accelenv.network.downloads import sha256_of
 from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace

@@ -17,10 +17,9 @@ from typing import NamedTuple
 
 from accelenv.base import lease, leased_processes, messages, progress
 from accelenv.base.errors import CheckFailed, MachineCannot
-from accelenv.base.formats import require_format
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import read_json, require_format, write_files
 from accelenv.environments import fetching, installer, preflight, source_builds, unlocked
 from accelenv.environments.inspection import LAYER_BASE, files, layered, packages
 from accelenv.environments.installer import Scrutiny

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.base import resources
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
-from accelenv.base.textfiles import read_json
+from accelenv.base.textfiles import NewerFormat, read_json, require_format
 from accelenv.environments.inspection import LAYER_BASE
 from accelenv.project.workspace import Workspace
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base import messages
-from accelenv.base.formats import require_format
 from accelenv.base.secrets import without_credentials
-from accelenv.base.textfiles import write_files
+from accelenv.base.textfiles import require_format, write_files
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package
 from accelenv.environments.store import Environment, complete_environments

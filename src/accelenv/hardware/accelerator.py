@@ -11,8 +11,31 @@ from accelenv.base.errors import MachineCannot
 if TYPE_CHECKING:
     from accelenv.hardware.container_host import ContainerHost, EngineFacts
     from accelenv.hardware.gpus import Gpus, PciGpu
-    from accelenv.hardware.obstacles import Obstacle
     from accelenv.model.targets import Target
+
+
+class Obstacle(NamedTuple):
+    """What keeps a GPU from being used. `auto`, `test`, jobs and the doctor all report it in this form."""
+
+    problem: str
+    remedy: str
+    has_hardware: bool = True  # False when the machine simply has no such GPU
+    id: str = ""  # in the catalogue of causes
+    without_root: str = ""
+
+    @property
+    def is_wrong_build(self) -> bool:
+        """Whether the GPU works, and the framework has no code for it."""
+        return self.id in ("gpu-too-new", "gpu-too-old")
+
+    @property
+    def advice(self) -> str:
+        text = self.remedy
+        if self.without_root:
+            text += f" Without root: {self.without_root}"
+        if self.id:
+            text += f" [{self.id}]"
+        return text
 
 
 class ImageParts(NamedTuple):

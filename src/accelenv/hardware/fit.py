@@ -12,7 +12,7 @@ from accelenv.hardware.system import System
 from accelenv.model.targets import Target
 
 if TYPE_CHECKING:
-    from accelenv.hardware.obstacles import Obstacle
+    from accelenv.hardware.accelerator import Obstacle
     from accelenv.knowledge.framework_gaps import Gap
     from accelenv.model.lock import Lock
 

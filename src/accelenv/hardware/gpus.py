@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base.folders import children
+from accelenv.base.files import children
 
 NVIDIA, INTEL, AMD = 0x10DE, 0x8086, 0x1002
 VENDORS = {NVIDIA: "NVIDIA", INTEL: "Intel", AMD: "AMD"}

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import read_json, require_format, write_files
 
 FORMAT = 1
 FILE = "record.json"

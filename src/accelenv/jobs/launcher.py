@@ -21,11 +21,11 @@ from accelenv.jobs.kit import JobPython, Kit
 from accelenv.jobs.step import container
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
-from accelenv.runtimes.apptainer import ApptainerRuntime
 from accelenv.runtimes.images.options import Mount
 from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.runtime import Runtime
+from accelenv.runtimes.sif import ApptainerRuntime
 
 # Where libraries keep what `--prepare` fetches. PBS passes no variable on, and Apptainer shows few folders.
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "KERAS_HOME", "XDG_CACHE_HOME")

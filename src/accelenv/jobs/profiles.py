@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
 from accelenv.base.limits import MOST_VALUES
-from accelenv.base.textfiles import read_toml
+from accelenv.base.textfiles import read_toml, require_format
 
 FORMAT = 1
 _TEXT = "scheduler target queue account gpu_resource constraint memory time save_time registry image_from backend"

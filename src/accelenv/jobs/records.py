@@ -14,9 +14,8 @@ from datetime import datetime
 from pathlib import Path
 
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import NewerFormat, require_format
 from accelenv.base.home import Home
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import NewerFormat, read_json, require_format, write_files
 from accelenv.jobs import description, quoting
 from accelenv.jobs.description import Description
 from accelenv.jobs.states import indices_in, seconds_in
@@ -183,3 +182,11 @@ def _written(record: Record) -> float:
     with contextlib.suppress(OSError):
         return (record.folder / _RECORD).stat().st_mtime
     return 0
+
+
+def unclaimed_stores(home: Home) -> list[Path]:
+    """Snapshots and saved locks are shared between jobs, and last as long as a record names them."""
+    # Listed first: a submission writes its record before these, so none that is listed can be claimed unseen.
+    stored = [path for store in (home.snapshots, home.saved_locks) for path in store.glob("[0-9a-f]" * 12)]
+    claimed = {Path(path) for _, _, needs in read_all(home) for path in needs}
+    return sorted(set(stored) - claimed)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.tables import table
 
-_TABLE = read_toml(Path(__file__).with_suffix(".toml"))
+_TABLE = table("add_ons")
 _RELEASES: dict[str, dict[str, Any]] = _TABLE["releases"]
 _KNOWN_TORCH = SpecifierSet(">=1.8,<3")
 

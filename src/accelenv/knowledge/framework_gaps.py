@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.platforms import version_numbers
+from accelenv.knowledge.tables import table
 
 
 class Gap(NamedTuple):
@@ -47,6 +45,5 @@ def _is_in(version: str, bounds: Sequence[str]) -> bool:
     return first <= version_numbers(version.partition("+")[0]) < beyond
 
 
-@functools.cache
-def _all() -> list[Gap]:
-    return [Gap(**row) for row in read_toml(Path(__file__).with_suffix(".toml"))["gaps"]]
+def _all() -> Iterator[Gap]:
+    return (Gap(**row) for row in table("framework_gaps")["gaps"])

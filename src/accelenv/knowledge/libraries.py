@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.tables import table
 
 # The versions in the names of the libraries that TensorFlow and JAX open, for each CUDA.
 OPENED = {
@@ -25,14 +23,9 @@ class LibraryPackages(NamedTuple):
 
 def packages_with(library: str, cuda: int = 12) -> LibraryPackages | None:
     """`library` is the loader's name for it, such as libGL.so.1. `cuda` chooses where that name doesn't tell."""
-    if row := _table()["system"].get(library):
+    if row := table("libraries")["system"].get(library):
         return LibraryPackages(**row)
-    for pattern, wheel in _table()["nvidia"].items():
+    for pattern, wheel in table("libraries")["nvidia"].items():
         if fnmatchcase(library, pattern):
             return LibraryPackages(wheel=wheel.format(cuda=cuda))
     return None
-
-
-@functools.cache
-def _table() -> dict[str, Any]:
-    return read_toml(Path(__file__).with_suffix(".toml"))

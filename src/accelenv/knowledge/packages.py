@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import datetime
-from pathlib import Path
 from typing import Any
 
-from accelenv.base.textfiles import read_toml
 from accelenv.knowledge import add_ons, names
 from accelenv.knowledge.names import canonical_name, plain_name
+from accelenv.knowledge.tables import table
 
-_TABLE = read_toml(Path(__file__).with_suffix(".toml"))
+_TABLE = table("packages")
 
 PYTHONS: dict[str, datetime.date] = _TABLE["pythons"]
 TENSORFLOWS = list(names.TENSORFLOWS)

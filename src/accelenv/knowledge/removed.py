@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.tables import table
 
 
 class Change(NamedTuple):
@@ -17,6 +15,5 @@ class Change(NamedTuple):
     newest_python: str = "4"
 
 
-@functools.cache
 def changes() -> list[Change]:
-    return [Change(**row) for row in read_toml(Path(__file__).with_suffix(".toml"))["change"]]
+    return [Change(**row) for row in table("removed")["change"]]

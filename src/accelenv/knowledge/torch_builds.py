@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
-from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.cuda import Cuda
 from accelenv.knowledge.platforms import version_numbers
+from accelenv.knowledge.tables import table
 
 FIRST_WITH_CUDA_ON_ARM = "2.11"  # PyPI's earlier wheels for Arm are CPU builds
 
@@ -22,17 +19,21 @@ def runs_on(compiled: Iterable[str], capability: str) -> bool:
 
 
 def cuda_of(torch: str) -> Cuda:
-    row = _table()["builds"][_position(torch)]
+    row = table("torch_builds")["builds"][_position(torch)]
     return Cuda.of(row["cuda"], row["architectures"])
 
 
 def families_left_out(cuda: Cuda) -> list[str]:
-    return [name for capability, name in _table()["families"].items() if not runs_on(cuda.architectures, capability)]
+    return [
+        name
+        for capability, name in table("torch_builds")["families"].items()
+        if not runs_on(cuda.architectures, capability)
+    ]
 
 
 def nearest_for(capability: str, torch: str) -> str | None:
     """The release, as "2.7", that is closest to this one and has code for the GPU."""
-    rows, own = _table()["builds"], _position(torch)
+    rows, own = table("torch_builds")["builds"], _position(torch)
     able = [number for number, row in enumerate(rows) if runs_on(row["architectures"], capability)]
     nearest = min(able, key=lambda number: abs(number - own), default=None)
     if nearest is None:
@@ -45,9 +46,4 @@ def nearest_for(capability: str, torch: str) -> str | None:
 
 def _position(torch: str) -> int:
     version = version_numbers(torch.partition("+")[0])
-    return sum(version_numbers(row["since"]) <= version for row in _table()["builds"]) - 1
-
-
-@functools.cache
-def _table() -> dict[str, Any]:
-    return read_toml(Path(__file__).with_suffix(".toml"))
+    return sum(version_numbers(row["since"]) <= version for row in table("torch_builds")["builds"]) - 1

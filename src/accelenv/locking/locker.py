@@ -9,14 +9,18 @@ from __future__ import annotations
 import contextlib
 import datetime
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from accelenv.base import secrets
+from packaging.version import Version
+
+from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, SourceUnavailable
+from accelenv.knowledge import torch_builds
+from accelenv.knowledge.cuda import Cuda
 from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.platforms import PLATFORMS
-from accelenv.locking import conflicts, contents, definitions, development, frameworks, notices, search
+from accelenv.locking import conflicts, contents, definitions, frameworks, search
 from accelenv.locking.attempt import Fit
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
 from accelenv.locking.requirements import Requirements
@@ -159,7 +163,7 @@ class _Locker:
                 fit = search.fit_like(self._lead, task, self._tools)
             else:
                 fit = self._lead = self._first_fit(task)
-            fit.deployed = development.deployed(fit, self._tools)
+            fit.deployed = contents.deployed(fit, self._tools)
         return fit
 
     def _first_fit(self, task: Task) -> Fit:
@@ -177,12 +181,12 @@ class _Locker:
         return fit
 
     def _lock_of(self, fit: Fit, target: Target) -> Lock:
-        found = development.marked(contents.fitted_lock(fit, target, self._tools), fit)
+        found = contents.with_dev_marked(contents.fitted_lock(fit, target, self._tools), fit)
         # What holds only on another platform than the leading one is marked so.
         is_elsewhere = self._lead and found.platform.name != self._lead.plan.platform.name
         for said, texts in (
-            (self._notes, [*fit.notes, *notices.notes(fit, found)]),
-            (self._warnings, [*fit.warnings, *notices.warnings(fit, found)]),
+            (self._notes, [*fit.notes, *_notes_about(fit, found)]),
+            (self._warnings, [*fit.warnings, *_warnings_about(fit, found)]),
         ):
             said += [
                 f"on {found.platform.name}: {text}" if is_elsewhere else text for text in texts if text not in said
@@ -222,3 +226,46 @@ def _freed(locks: Sequence[Lock], upgrade: Upgrade) -> frozenset[str]:
 
 def _is_upgraded(package: CondaPackage, upgrade: Upgrade) -> bool:
     return bool(upgrade.packages & {canonical_name(package.name), *package.provides})
+
+
+def _warnings_about(fit: Fit, lock: Lock) -> Iterator[str]:
+    target, versions = lock.target, lock.headline_versions
+    if cuda := target.cuda:
+        for name in set(target.backends) - set(target.on_device):
+            if name in fit.task.base.target.on_device and f"{name}-cpu" not in fit.direct:
+                yield (
+                    f"In {target.name}, {name} {versions.get(name, '')} RUNS ONLY ON THE CPU: "
+                    f"no CUDA libraries for it fit beside the other packages.\n{fit.why_not_on_gpu}".strip()
+                )
+        if cuda.torch and _is_narrower_than_usual(cuda, fit):
+            yield _about_gpus(cuda)
+    if fit.resolver.forced_builds & set(lock.distributions):
+        names = ", ".join(sorted(fit.resolver.forced_builds & set(lock.distributions)))
+        yield f"No Python has wheels for all the pins, so on {lock.platform.name} these are compiled: {names}."
+    if not fit.plan.whole_set and frameworks.wants_whole_set(fit.task):
+        yield f"The frameworks of {target.name} don't fit beside the project's packages, so only those it needs are in."
+
+
+def _notes_about(fit: Fit, lock: Lock) -> Iterator[str]:
+    if built := [wheel.name for wheel in lock.wheels if wheel.build not in ("", "none")]:
+        yield f"built from source when they are installed: {messages.some_of(built, 12)}"
+    target = lock.target
+    if target.cuda and target.cuda.torch and not _is_narrower_than_usual(target.cuda, fit):
+        yield _about_gpus(target.cuda)
+    yield from (gap.problem for gap in lock.gaps)
+    early = [wheel.pin for wheel in lock.wheels if wheel.is_from_index and Version(wheel.version).is_prerelease]
+    if early:
+        yield f"pre-releases, where nothing else meets the requirements: {messages.some_of(early)}"
+
+
+def _is_narrower_than_usual(cuda: Cuda, fit: Fit) -> bool:
+    usual = fit.task.base.target.cuda
+    return bool(usual and set(torch_builds.families_left_out(cuda)) - set(torch_builds.families_left_out(usual)))
+
+
+def _about_gpus(cuda: Cuda) -> str:
+    left_out = messages.either(torch_builds.families_left_out(cuda) or ["GPUs that came after it"])
+    return (
+        f"torch {cuda.torch} is built for CUDA {cuda.major}, needs driver {cuda.oldest_driver}, "
+        f"and can't drive {left_out}. `accelenv lock --torch VERSION` takes another."
+    )

@@ -10,6 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from rattler import MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
+from accelenv.base import secrets
+from accelenv.base.errors import BadInput
 from accelenv.base.limits import is_too_complex
 from accelenv.knowledge.platforms import Platform
 from accelenv.model.packages import GIT_COMMIT, Wheel
@@ -39,11 +41,15 @@ class Definition(NamedTuple):
         return (self.channels, self.conda, self.pip) == (other.channels, other.conda, other.pip)
 
 
-class BadEntry(Exception):
-    """One line of a list of packages or channels can't be used. Whoever read the list knows its file."""
+class BadEntry(BadInput):
+    """One line of a list of packages or channels can't be used. Whoever read the list from a file adds the place."""
 
     def __init__(self, entry: object, problem: str, remedy: str) -> None:
-        self.entry, self.problem, self.remedy = str(entry), problem, remedy
+        super().__init__(f"{secrets.shortened(str(entry))!r} {problem}.", remedy)
+        self.entry = str(entry)
+
+    def at(self, place: str) -> BadInput:
+        return BadInput(f"{place}: {self.problem}", self.remedy)
 
 
 def channel(name: str) -> str:

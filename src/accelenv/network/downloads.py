@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import shutil
 import tarfile
 import tempfile
@@ -16,6 +15,7 @@ from urllib.request import url2pathname
 import requests
 
 from accelenv.base.errors import BadInput, SourceUnavailable, WrongHash
+from accelenv.base.files import sha256_of
 from accelenv.base.lease import Lease
 from accelenv.network import logins
 from accelenv.network.session import shown, whole
@@ -97,14 +97,6 @@ class Downloads:
             raise BadInput(f"{archive.name} is not a source archive: {error}.") from None
         contents = list(folder.iterdir())
         return contents[0] if len(contents) == 1 and contents[0].is_dir() else folder
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _listing(response: requests.Response) -> requests.Response:

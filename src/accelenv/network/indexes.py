@@ -20,6 +20,7 @@ from accelenv.base.textfiles import read_ini, read_toml
 from accelenv.knowledge.names import canonical_name
 from accelenv.network import logins
 from accelenv.network.connection import Network
+from accelenv.repository.contents import table_at
 from accelenv.repository.uv_sources import is_private
 
 # These list torch's builds beside a few old copies of other packages, and must not hide the public releases.
@@ -270,14 +271,9 @@ def _projects_index(entry: Mapping[str, Any], environ: Mapping[str, str]) -> Ind
 
 
 def _of_own_targets(table: Mapping[str, Any]) -> dict[str, str]:
-    tables = table.get("target")
-    indexes = (
-        {name: own.get("index") for name, own in tables.items() if isinstance(own, dict)}
-        if isinstance(tables, dict)
-        else {}
-    )
+    indexes = {name: table_at(table, "target", name, "index") for name in table_at(table, "target")}
     return {
         name: logins.checked(index["url"], f"the index of [tool.accelenv.target.{name}]")
         for name, index in indexes.items()
-        if isinstance(index, dict) and "://" in str(index.get("url"))
+        if "://" in str(index.get("url"))
     }

@@ -18,9 +18,9 @@ from typing import IO, NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import require_format
+from accelenv.base.files import sha256_of
+from accelenv.base.textfiles import require_format
 from accelenv.environments.packed import FORMAT, MANIFEST
-from accelenv.network.downloads import sha256_of
 
 _HEADER_SIZE = 8192
 _LAST_LINE_SIZE = 65

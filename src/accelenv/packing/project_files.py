@@ -10,9 +10,9 @@ from pathlib import Path
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
+from accelenv.base.files import sha256_of
 from accelenv.base.secrets import is_in_address, without_credentials
 from accelenv.base.textfiles import read_package_list
-from accelenv.network.downloads import sha256_of
 from accelenv.project.projects import Project
 from accelenv.project.workspace import locks_of
 from accelenv.repository import local_sources

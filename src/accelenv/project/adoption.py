@@ -11,10 +11,9 @@ from accelenv.model import targets
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
-from accelenv.project import credentials
 from accelenv.project.lock_format import Place
 from accelenv.project.locks import Locks
-from accelenv.project.settings import ROW_KEYS, TargetSettings
+from accelenv.project.settings import ROW_KEYS, TargetSettings, index_as_locked
 
 
 def adopt(name: str, earlier: Mapping[Place, Definition], shipped: Locks, refresh: bool) -> dict[str, Definition]:
@@ -47,7 +46,7 @@ def own_target(settings: TargetSettings, origin: Target) -> Target:
     for key in ("backends", "on_device"):
         row[key] = [name for name in row[key] if name not in own.get("without", ())]
     if index := own.get("index"):
-        row["index"] = {**index, "url": credentials.as_locked(index["url"])}
+        row["index"] = {**index, "url": index_as_locked(index["url"])}
     target = targets.from_row(settings.name, row | {key: own[key] for key in ROW_KEYS if key in own}, "pyproject.toml")
     if lacking := set(target.platforms) - set(origin.platforms):
         raise BadInput(f"{origin.name} isn't for {min(lacking)}.", f"Leave that out of {settings.name}.")

@@ -14,8 +14,7 @@ from rattler.exceptions import InvalidVersionError
 
 from accelenv.base import conflicts, messages
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import LOCK_FORMAT, NewerFormat, require_format
-from accelenv.base.textfiles import checked_toml, read_text
+from accelenv.base.textfiles import LOCK_FORMAT, NewerFormat, checked_toml, read_text, require_format
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage, Wheel

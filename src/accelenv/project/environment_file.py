@@ -11,10 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 from rattler import MatchSpec
 
-from accelenv.base import secrets
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import parse_yaml, read_package_list, read_toml
+from accelenv.base.textfiles import parse_yaml, read_package_list, read_toml, require_format
 from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.platforms import Platform
 from accelenv.model import definition as checks
@@ -40,7 +38,7 @@ def load(path: Path, target: Target, platform: Platform) -> Definition:
     except BadEntry as bad:
         numbered = enumerate(text.split("\n"), start=1)
         place = next((f", line {number}" for number, line in numbered if bad.entry in line.split("#")[0]), "")
-        raise BadInput(f"{path}{place}: {secrets.shortened(bad.entry)!r} {bad.problem}.", bad.remedy) from None
+        raise bad.at(f"{path}{place}") from None
     if not channels:
         raise BadInput(f"{path} names no channel.", "Add `channels: [conda-forge]`.")
     if not any(MatchSpec(text).name.normalized == "python" for text in conda):

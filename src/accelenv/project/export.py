@@ -14,7 +14,7 @@ from accelenv.base.secrets import without_credentials
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel, needed_by
 from accelenv.network.sources import Sources
-from accelenv.project import wheel_lock
+from accelenv.project import target_locks
 
 
 def conda_explicit(lock: Lock, sources: Sources) -> str:
@@ -64,7 +64,7 @@ def _is_safe_to_share(url: str) -> bool:
 
 def requirements(lock: Lock, sources: Sources) -> str:
     options = "".join(f"{option}\n" for option in _index_options(lock, sources))
-    return options + wheel_lock.dumps(wheel_lock.WheelLock(_hashed(lock), {}, {}))
+    return options + target_locks.wheels_text(target_locks.WheelLock(_hashed(lock), {}, {}))
 
 
 def _hashed(lock: Lock) -> list[Wheel]:

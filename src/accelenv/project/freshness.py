@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from accelenv.base import messages
 from accelenv.base.errors import CheckFailed
-from accelenv.base.formats import require_format
+from accelenv.base.textfiles import require_format
 from accelenv.project import digests, projects
 from accelenv.project.lock_file import LockFile
 from accelenv.project.locks import Locks
@@ -80,16 +80,14 @@ def inputs_of(
 
 
 def _settings(project: Project) -> dict[str, Any]:
-    from accelenv.project import credentials
+    from accelenv.project.settings import index_as_locked
+    from accelenv.repository.contents import table_at
 
     settings = digests.deciding(project.table)  # a copy
-    for index in (own["index"] for own in _tables_in(settings.get("target")) if isinstance(own.get("index"), dict)):
-        index["url"] = credentials.as_locked(str(index.get("url")))
+    for name in table_at(settings, "target"):
+        if index := table_at(settings, "target", name, "index"):
+            index["url"] = index_as_locked(str(index.get("url")))
     return settings
-
-
-def _tables_in(parent: object) -> list[dict[str, Any]]:
-    return [each for each in parent.values() if isinstance(each, dict)] if isinstance(parent, dict) else []
 
 
 def _requirements(project: Project, dependencies: Dependencies, locks: list[Lock]) -> list[str]:

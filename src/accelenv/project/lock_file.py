@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from accelenv.base import conflicts
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import LOCK_FORMAT, NewerFormat, require_format
-from accelenv.base.textfiles import checked_toml, read_text
+from accelenv.base.textfiles import LOCK_FORMAT, NewerFormat, checked_toml, read_text, require_format
 from accelenv.model import targets
 from accelenv.model.targets import Target
 from accelenv.project import digests

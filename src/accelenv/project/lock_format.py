@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from accelenv.base.formats import LOCK_FORMAT
+from accelenv.base.textfiles import LOCK_FORMAT
 from accelenv.knowledge.platforms import PLATFORMS
 from accelenv.model import targets
 from accelenv.model.definition import Definition

@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import NewerFormat, require_format
-from accelenv.base.textfiles import read_toml
+from accelenv.base.textfiles import NewerFormat, read_toml, require_format
 from accelenv.model import targets
 from accelenv.model.targets import Target
 from accelenv.project import digests, lock_file
@@ -58,11 +57,11 @@ class OldLocks(TargetFolder):
         return targets.from_row(name, rest, self.path / TABLE, may_be_empty=True)
 
     def lock(self, target: str, platform: str) -> Lock:
-        from accelenv.project import wheel_lock
+        from accelenv.project import target_locks
 
         with _reading():
             lock, row = super().lock(target, platform), self.document["targets"][target]
-            header = wheel_lock.load(self.files_of(target, platform)[1]).header
+            header = target_locks.load_wheels(self.files_of(target, platform)[1]).header
             if header.get("content") != lock.digest:
                 raise CheckFailed(f"The lock of {lock} was cut short, edited or merged after it was written.")
             return lock._replace(
@@ -190,12 +189,12 @@ def _conda_packages_in(text: str) -> list[CondaPackage]:
 
 
 def _wheels_in(text: str) -> list[Wheel]:
-    from accelenv.project import wheel_lock
+    from accelenv.project import target_locks
 
     found: list[Wheel] = []
     for entry in re.split(r"\n(?=\w)", text):
         with contextlib.suppress(BadInput):
-            found += wheel_lock.parse(f"# format: {wheel_lock.FORMAT}\n{entry}", Path()).wheels
+            found += target_locks.parse_wheels(f"# format: {target_locks.WHEELS_FORMAT}\n{entry}", Path()).wheels
     return found
 
 

@@ -17,7 +17,7 @@ from accelenv.locking.task import Tools
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Dependencies
-from accelenv.project import adoption, credentials, freshness, lock_format, migration
+from accelenv.project import adoption, freshness, lock_format, migration, settings
 from accelenv.project import earlier as earlier_locks
 from accelenv.project import settings as project_settings
 from accelenv.project.earlier import Earlier
@@ -49,7 +49,7 @@ def relock_project(
 ) -> Relocked:
     """It writes nothing. `only` limits the upgrade to those targets."""
     chosen, options = project_settings.targets(project), project_settings.options(project)
-    credentials.refuse_in_settings(chosen, options)
+    settings.refuse_credentials(chosen, options)
     dependencies = freshness.dependencies_of(project, workspace.environ)
     locks = locks_of(project)
     if isinstance(locks, LockFile):
@@ -136,7 +136,7 @@ def _relocked(
         requested=requested | ({"commits": dict(resolution.commits)} if resolution.commits else {}),
         adopted=adopted,
     )
-    credentials.refuse_in_lock(text)
+    settings.refuse_credentials_in_lock(text)
     unserved = [(name, platform) for name, reasons in resolution.unserved.items() for platform in reasons]
     return Relocked(earlier.locks, _by_place(resolution.locks), unserved, text, resolution.date)
 

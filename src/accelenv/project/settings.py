@@ -1,23 +1,24 @@
-"""[tool.accelenv], checked."""
+"""[tool.accelenv], checked. No credential in it may reach the lock."""
 
 from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from accelenv.base import messages, secrets
+from accelenv.base.addresses import Address
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import read_text
+from accelenv.base.textfiles import read_text, require_format
 from accelenv.knowledge.names import package_name
 from accelenv.model import definition as checks
 from accelenv.model.requirement import SETTINGS, Options, Requirement
 from accelenv.project.projects import FORMAT, Project
+from accelenv.repository.contents import table_at
 
 FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "all", "none")
 ROW_KEYS = ("summary", "platforms", "backends", "on_device", "cuda")  # as in targets.toml
@@ -138,9 +139,7 @@ def _entries(wheels: list[str], conda: list[str]) -> list[Requirement]:
 
 def apt_packages(project: Project, target: str) -> list[str]:
     """Sorted, so that their order in the file is no part of an image's identity."""
-    tables, reader = project.table.get("target"), _Reader(project)
-    own = tables.get(target) if isinstance(tables, dict) else None
-    both = (project.table, own if isinstance(own, dict) else {})
+    reader, both = _Reader(project), (project.table, table_at(project.table, "target", target))
     return sorted({name for table in both for name in reader.strings(table, "apt", checks.apt_package)})
 
 
@@ -162,11 +161,14 @@ class _Reader(NamedTuple):
     project: Project
 
     def bad(self, text: str, problem: str, remedy: str) -> BadInput:
+        return self._placed(checks.BadEntry(text, problem, remedy))
+
+    def _placed(self, bad: checks.BadEntry) -> BadInput:
         path = self.project.pyproject
         lines = read_text(path).split("\n") if path.exists() else []
         start = next((number for number, line in enumerate(lines) if "tool.accelenv" in line), 0)
-        place = next((f", line {n}" for n, line in enumerate(lines, 1) if n > start and text in line), "")
-        return BadInput(f"{path}{place}: {secrets.shortened(text)!r} {problem}.", remedy)
+        place = next((f", line {n}" for n, line in enumerate(lines, 1) if n > start and bad.entry in line), "")
+        return bad.at(f"{path}{place}")
 
     def require_keys(self, table: Mapping[str, Any], known: tuple[str, ...]) -> None:
         if unknown := set(table) - set(known):
@@ -192,5 +194,29 @@ class _Reader(NamedTuple):
             try:
                 check(item)
             except checks.BadEntry as bad:
-                raise self.bad(bad.entry, bad.problem, bad.remedy) from None
+                raise self._placed(bad) from None
         return items
+
+
+def refuse_credentials(targets: Iterable[TargetSettings], options: Options) -> None:
+    if any(name.startswith("t/") and name.count("/") > 1 for name in options.channels):
+        raise BadInput(
+            "A channel's name starts with a conda token, which would go into the lock.",
+            "Name the channel alone, and give its address with the token in .condarc (`custom_channels`).",
+        )
+    for target in targets:
+        entries = (*target.requirements, *target.dev_requirements)
+        for text in (*(entry.text for entry in entries), *target.own.get("pins", ())):
+            secrets.refuse_in_locked_address(text)
+
+
+def refuse_credentials_in_lock(text: str) -> None:
+    for line in text.splitlines():
+        if "://" in line and secrets.is_in_address(line):
+            problem = f"The lock would hold a login: {secrets.shortened(line.strip(), 200)}"
+            raise BadInput(problem, secrets.WHERE_LOGINS_GO)
+
+
+def index_as_locked(index: str) -> str:
+    """An own target's index. Its whole address is read from pyproject.toml whenever it is needed."""
+    return secrets.hidden(str(Address.of(index).for_strangers()._replace(query=""))) if "://" in index else index

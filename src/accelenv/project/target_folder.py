@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import read_package_list, read_text, read_toml
+from accelenv.base.textfiles import read_package_list, read_text, read_toml, require_format
 from accelenv.knowledge.platforms import PLATFORMS
 from accelenv.model import targets
 from accelenv.model.targets import Target
@@ -60,11 +59,13 @@ class TargetFolder(Locks):
     def partial_lock(self, target: str, platform: str) -> Lock:
         """From those of the two files that exist."""
         from accelenv.model.lock import Lock
-        from accelenv.project import conda_lock, wheel_lock
+        from accelenv.project import target_locks
 
         of_conda, of_wheels = self.files_of(target, platform)
-        conda = conda_lock.load(of_conda)[0] if of_conda.exists() else []
-        wheels, requires, _ = wheel_lock.load(of_wheels) if of_wheels.exists() else wheel_lock.WheelLock([], {}, {})
+        conda = target_locks.load_conda(of_conda)[0] if of_conda.exists() else []
+        wheels, requires, _ = (
+            target_locks.load_wheels(of_wheels) if of_wheels.exists() else target_locks.WheelLock([], {}, {})
+        )
         return Lock(self._with_vendors_address(target, platform), PLATFORMS[platform], conda, wheels, requires)
 
     def definition(self, target: str, platform: str) -> Definition:
@@ -86,14 +87,14 @@ class TargetFolder(Locks):
 
     def problems(self, target: str, platform: str, *, edits_count: bool = True) -> list[str]:
         """Why the lock doesn't answer to its environment.yml. Nothing here needs the network."""
-        from accelenv.project import conda_lock, environment_file, wheel_lock
+        from accelenv.project import environment_file, target_locks
 
         conda_digest, pip_digest = environment_file.digests(self.definition(target, platform))
         if not self.is_locked(target, platform):
             return ["a lock file is missing"]
         of_conda, of_wheels = self.files_of(target, platform)
-        header, found = wheel_lock.load(of_wheels).header, []
-        if conda_lock.load(of_conda)[1] != conda_digest:
+        header, found = target_locks.load_wheels(of_wheels).header, []
+        if target_locks.load_conda(of_conda)[1] != conda_digest:
             found.append("the conda packages or channels in environment.yml have changed")
         if header.get("spec") != pip_digest:
             found.append("the pip packages in environment.yml have changed")
@@ -109,12 +110,12 @@ class TargetFolder(Locks):
 
     def texts(self, lock: Lock, definition: Definition) -> dict[Path, str]:
         """What to write, so that this becomes the definition's lock."""
-        from accelenv.project import conda_lock, environment_file, wheel_lock
+        from accelenv.project import environment_file, target_locks
 
         conda_digest, pip_digest = environment_file.digests(definition)
         of_conda, of_wheels = self.files_of(lock.target.name, lock.platform.name)
-        wheels = wheel_lock.WheelLock(lock.wheels, lock.requires, {"spec": pip_digest, "content": lock.digest})
+        wheels = target_locks.WheelLock(lock.wheels, lock.requires, {"spec": pip_digest, "content": lock.digest})
         return {
-            of_conda: conda_lock.dumps(lock.conda, lock.platform.name, conda_digest),
-            of_wheels: wheel_lock.dumps(wheels),
+            of_conda: target_locks.conda_text(lock.conda, lock.platform.name, conda_digest),
+            of_wheels: target_locks.wheels_text(wheels),
         }

@@ -1,4 +1,4 @@
-"""Which dependency files a repository has, and what they ask for."""
+"""What a repository's dependency files ask for."""
 
 from __future__ import annotations
 
@@ -16,9 +16,6 @@ from accelenv.base.textfiles import read_text
 from accelenv.model.requirement import Dependencies, Fault, Requirement
 from accelenv.repository import formats, lines, markers, package
 from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, relative
-from accelenv.repository.discovery import Discovery, discover
-
-__all__ = ["Discovery", "discover", "read"]
 
 
 def read(

@@ -9,7 +9,7 @@ from typing import Literal
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_package_list
-from accelenv.repository import conda_file, lines, package, pipfile, pixi, pyproject, requirements
+from accelenv.repository import conda_file, lines, package, pipfile, pixi, pyproject, requirements, setup_files
 from accelenv.repository.contents import Contents, relative
 
 FileFormat = Literal["pixi", "pyproject", "conda", "conda list", "requirements", "setup.cfg", "setup.py", "Pipfile"]
@@ -52,9 +52,7 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
         return package.read(path.parent, root, environ, ("uv", "pixi") if path.name == "pyproject.toml" else ("uv",))
     kind = format_of(path)
     if kind in ("setup.py", "setup.cfg"):
-        from accelenv.repository import setup_cfg, setup_py
-
-        return setup_py.read(path, root, environ) if kind == "setup.py" else setup_cfg.read(path, root)
+        return setup_files.read(path, root, environ) if kind == "setup.py" else setup_files.read_cfg(path, root)
     if kind == "pyproject":
         return pyproject.read(path, root)
     readers = {

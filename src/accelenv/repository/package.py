@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelenv.base.textfiles import read_text
 from accelenv.model.requirement import Fault, Requirement
-from accelenv.repository import pyproject, setup_py
+from accelenv.repository import pyproject, setup_files
 from accelenv.repository.contents import Contents, Item
 
 
@@ -23,20 +23,16 @@ def read(folder: Path, root: Path, environ: Mapping[str, str] | None, tools: Col
 
 
 def has_extensions(folder: Path) -> bool:
-    return (folder / "setup.py").is_file() and setup_py.has_extensions(read_text(folder / "setup.py"))
+    return (folder / "setup.py").is_file() and setup_files.has_extensions(read_text(folder / "setup.py"))
 
 
 def _setup_files(folder: Path, root: Path, environ: Mapping[str, str] | None) -> list[Contents]:
     """As in setuptools, the arguments of setup() come before setup.cfg, provided that they could be told."""
     found = []
     if (folder / "setup.cfg").is_file():
-        from accelenv.repository import setup_cfg
-
-        found.append(setup_cfg.read(folder / "setup.cfg", root))
+        found.append(setup_files.read_cfg(folder / "setup.cfg", root))
     if (folder / "setup.py").is_file():
-        from accelenv.repository import setup_py
-
-        script = setup_py.read(folder / "setup.py", root, environ)
+        script = setup_files.read(folder / "setup.py", root, environ)
         found.insert(0 if script.has_requirements else len(found), script)
     return found
 

@@ -15,10 +15,8 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Fault, Requirement, SourcePackage
-from accelenv.repository import lines, markers, package, setup_cfg, setup_py
+from accelenv.repository import lines, markers, package, setup_files
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
-
-__all__ = ["SourcePackage", "build_kind", "read"]
 
 _COMPILING_TOOLS = {"cython", "maturin", "setuptools-rust", "scikit-build", "scikit-build-core", "meson-python"}
 _COMPILING_TOOLS |= {"pybind11", "nanobind", "cmake"}
@@ -69,7 +67,7 @@ def build_kind(folder: Path) -> str:
     if "torch" in tools or re.search(r"(?m)^[ \t]*(from|import) +([\w.]+, *)*torch\b", script):
         return "cuda" if ".cu" in suffixes else "torch"
     has_extensions = (
-        setup_py.has_extensions(script)
+        setup_files.has_extensions(script)
         or re.search(r"\b(cythonize|\w*Extension|cffi_modules)\b *[(=]", script)
         or "ext-modules" in table_at(document, "tool", "setuptools")
         or "build" in table_at(document, "tool", "poetry")
@@ -119,9 +117,9 @@ def _egg_requirements(spot: Spot) -> Contents:
     for number, line in enumerate(read_text(spot.file).split("\n") if spot.file.is_file() else [], 1):
         if line.startswith("["):
             section = line.strip()[1:-1]
-            setup_cfg.add_extra(contents, section, [])
+            setup_files.add_extra(contents, section, [])
         elif line.strip() and not line.startswith("#"):
-            setup_cfg.add_extra(contents, section, [lines.requirement(line, spot.at(number))])
+            setup_files.add_extra(contents, section, [lines.requirement(line, spot.at(number))])
     return contents
 
 

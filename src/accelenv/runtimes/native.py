@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
+from accelenv.base.home import Home
 from accelenv.environments import known_projects, use_marks
 from accelenv.environments.store import Environment
+from accelenv.hardware import accelerators
+from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import dot_venv, keras_backend, kernel_caches, plan
+from accelenv.runtimes import dot_venv, keras_backend, plan
 from accelenv.runtimes.runtime import Launch, PythonRuntime
 
 if TYPE_CHECKING:
@@ -82,7 +86,7 @@ class NativeRuntime(PythonRuntime):
                 dot_venv.keep_up(self.request.target, self.environment, workspace, is_new=is_new)
         keras_backend.write_default_settings(workspace.home, workspace.environ)
         if self.request.device_kind != "cpu":
-            kernel_caches.make(self.request.target, workspace.home, workspace.environ)
+            _make_kernel_caches(self.request.target, workspace.home, workspace.environ)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         target = self.request.target
@@ -106,3 +110,16 @@ def _enter(environment: Environment, workspace: Workspace) -> bool:
         return False
     environment.note_use()
     return True
+
+
+def _make_kernel_caches(target: Target, home: Home, environ: Mapping[str, str]) -> None:
+    """Make ours, or the user's own. Without its folder, Intel's runtime silently compiles again at every start."""
+    for name, ours in accelerators.of(target).default_variables(home.kernel_cache).items():
+        if ours.startswith(str(home.kernel_cache)) and (folder := environ.get(name, ours)):
+            try:
+                os.makedirs(folder, exist_ok=True)
+            except OSError as error:
+                messages.warn(
+                    f"Compiled kernels won't be kept, because {folder} can't be made ({error.strerror}). "
+                    f"Set {name} to a folder that you may write to."
+                )

@@ -8,9 +8,8 @@ import pytest
 
 from accelenv.base import limits
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
 from accelenv.base.limits import DEEPEST, PastLimit
-from accelenv.base.textfiles import read_ini, read_json, read_text, read_toml, read_yaml
+from accelenv.base.textfiles import read_ini, read_json, read_text, read_toml, read_yaml, require_format
 from accelenv.repository import dependencies as repository
 from support.projects import Project
 

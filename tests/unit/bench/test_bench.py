@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from accelenv.bench import analysis, comparing, plot, report
+from accelenv.bench import analysis, comparing, report
 from accelenv.runtimes.plan import Request
 from accelenv_guest.bench import schedule, timing
 from accelenv_guest.worker import ProbeFailed, ProbeTimedOut
@@ -76,7 +76,7 @@ def test_table_advice_and_plot_tell_the_crossover():
     series, _ = run()
     text = report.as_text(series)
     assert all(words in text for words in ("gpu wins from batch 256", "transfers take 40%", "3 s more, to compile"))
-    assert "gpu wins from batch 256" in "".join(ElementTree.fromstring(plot.as_svg(series, "a <test>")).itertext())
+    assert "gpu wins from batch 256" in "".join(ElementTree.fromstring(report.as_svg(series, "a <test>")).itertext())
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accelenv.project import conda_lock, wheel_lock
+from accelenv.project import target_locks
 from support.command import snapshot
 
 
@@ -78,7 +78,7 @@ def test_damaged_lock(site, name, old, new):
 def test_wrong_hash(site, name, warm):
     before = [site.install()] if warm else []
     path = site.folder / name
-    package = conda_lock.load(path)[0][0] if name == "conda.lock" else wheel_lock.load(path).wheels[0]
+    package = target_locks.load_conda(path)[0][0] if name == "conda.lock" else target_locks.load_wheels(path).wheels[0]
     site.edit(name, package.sha256, "0" * 64)
     message = site.accelenv.refuses("install", "tiny", status=1)
     assert package.name in message

@@ -10,7 +10,7 @@ import pytest
 from accelenv.base import resources
 from accelenv.base.errors import CheckFailed
 from accelenv.conformance import report
-from accelenv.conformance.result import Check, Result
+from accelenv.conformance.report import Check, Result
 from accelenv_guest.worker import ProbeFailed, Worker
 from support.locks import shipped_lock
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from accelenv.base.no_flock import answer_flock_with
+from accelenv.base.leased_processes import answer_flock_with
 from support.packages import SITE, add_wheel
 
 WORKS = "import engine, trainer, helper; print(engine.origin)"

@@ -19,11 +19,11 @@ from accelenv.hardware.gpus import Gpus, SchedulerJob
 from accelenv.jobs.step import device_check
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation, sif
-from accelenv.runtimes.apptainer import ApptainerRuntime
 from accelenv.runtimes.images.engine import Engine
 from accelenv.runtimes.images.recipe import Recipe
 from accelenv.runtimes.oci import device_flags
 from accelenv.runtimes.plan import Request
+from accelenv.runtimes.sif import ApptainerRuntime
 from support.facts import CU128, XPU, card, machine
 from support.locks import SHIPPED
 from support.machines import nvidia

@@ -12,7 +12,7 @@ MODULE = """
 import os
 
 from accelenv.hardware.accelerator import Accelerator, ImageParts
-from accelenv.hardware.obstacles import Obstacle
+from accelenv.hardware.accelerator import Obstacle
 
 
 class Acme(Accelerator):

@@ -9,7 +9,8 @@ from packaging.markers import Marker
 
 from accelenv.base.errors import BadInput
 from accelenv.repository import dependencies as repository
-from accelenv.repository import markers, setup_py, source_package
+from accelenv.repository import markers, setup_files, source_package
+from accelenv.repository.discovery import discover
 
 PACKAGE = "[project]\nname = 'other'\n"
 OWN = """
@@ -379,7 +380,7 @@ def test_setup_py_that_needs_torch_and_nvcc_is_read_and_changes_nothing(read, tm
 )
 def test_setup_py_that_cannot_be_told_is_a_fault(read, monkeypatch, body):
     if "sleep" in body:
-        monkeypatch.setattr(setup_py, "SECONDS_TO_RUN", 0.2)
+        monkeypatch.setattr(setup_files, "SECONDS_TO_RUN", 0.2)
     declared = read({"setup.py": f"from setuptools import setup\n{body}"})
     assert ([fault.text for fault in declared.faults], declared.entries) == (["install_requires"], [])
 
@@ -426,12 +427,12 @@ CHOICES = {
 @pytest.mark.parametrize("case", CHOICES)
 def test_discovery(write, case):
     files, taken = CHOICES[case]
-    assert repository.discover(write(files)).taken == taken
+    assert discover(write(files)).taken == taken
 
 
 def test_discovery_names_what_it_left(write):
     root = write({"requirements.txt": "-r reqs/a.txt", "reqs/a.txt": "a", "dev-requirements.txt": "b", "Pipfile": ""})
-    assert repository.discover(root) == (["requirements.txt"], ["Pipfile", "dev-requirements.txt"])
+    assert discover(root) == (["requirements.txt"], ["Pipfile", "dev-requirements.txt"])
 
 
 INFO = "Metadata-Version: 1.1\nName: my-demo\nVersion: 1.0\n"

@@ -9,7 +9,7 @@ import pytest
 from accelenv.base import resources
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.bench import comparing
-from accelenv.conformance import dependencies, runner
+from accelenv.conformance import runner, subject
 from accelenv.environments.inspection.gpu_libraries import Library, without_plain_names
 from accelenv.environments.store import Environment
 from accelenv.jobs import launcher, schedulers
@@ -24,7 +24,7 @@ from accelenv.project.workspace import Workspace
 from accelenv.runtimes import keras_backend
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
-from accelenv.simulation.requirements import require_simulable
+from accelenv.simulation.session import require_simulable
 from support.locks import SHIPPED, shipped_lock
 from support.machines import nvidia
 from support.packages import add_wheel
@@ -166,13 +166,13 @@ def test_collision_with_a_framework_still_fails(site):
     ],
 )
 def test_modules_are_found_from_the_files(name, files, modules):
-    assert dependencies.modules_of(name, files) == modules
+    assert subject.modules_of(name, files) == modules
 
 
 def test_plugin_that_tensorflow_loads_is_not_imported_again():
     lock = lock_with(**{"tensorflow-io-gcs-filesystem": "0.32.0"})
     lock = lock._replace(direct=["tensorflow-io-gcs-filesystem"])
-    assert "TensorFlow loads" in dependencies.of_project(lock, [], None)["tensorflow-io-gcs-filesystem"].why_not
+    assert "TensorFlow loads" in subject.importables(lock, [], None)["tensorflow-io-gcs-filesystem"].why_not
 
 
 def test_local_package_is_imported_from_the_project(tmp_path):
@@ -185,8 +185,8 @@ def test_local_package_is_imported_from_the_project(tmp_path):
         import_paths=["lib/src"],
         wheels=[Wheel("my-lib", "1", "0" * 64, "", path="lib", build="none")],
     )
-    assert dependencies.of_project(lock, [], tmp_path) == {"my-lib": (["mine"], [str(tmp_path / "lib/src")], "")}
-    assert "isn't here" in dependencies.of_project(lock, [], None)["my-lib"].why_not
+    assert subject.importables(lock, [], tmp_path) == {"my-lib": (["mine"], [str(tmp_path / "lib/src")], "")}
+    assert "isn't here" in subject.importables(lock, [], None)["my-lib"].why_not
 
 
 @pytest.mark.parametrize(

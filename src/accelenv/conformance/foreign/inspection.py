@@ -21,7 +21,8 @@ from accelenv.runtimes.probes import Stage
 # What records.py needs in an image, from the package's folder.
 FILES_FOR_AN_IMAGE = (
     "__init__.py",
-    *(f"{folder}/__init__.py" for folder in ("knowledge", "environments", "environments/inspection")),
+    *(f"{folder}/__init__.py" for folder in ("base", "knowledge", "environments", "environments/inspection")),
+    "base/files.py",
     "knowledge/names.py",
     "environments/inspection/files.py",
     "environments/inspection/packages.py",

@@ -16,7 +16,7 @@ from accelenv.conformance import runner, subject
 from accelenv.conformance.foreign import inspection
 from accelenv.conformance.foreign.choice import DeviceChoice, choose
 from accelenv.conformance.foreign.survey import Survey, frameworks_to_check, numbers, parse_frameworks
-from accelenv.conformance.result import Result, Unlocked
+from accelenv.conformance.report import Result, Unlocked
 from accelenv.conformance.runner import SuiteOptions
 from accelenv.hardware import accelerators, gpus
 from accelenv.hardware import device as devices
@@ -24,8 +24,7 @@ from accelenv.hardware.container_host import ContainerHost
 from accelenv.hardware.device import Device
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
-from accelenv.runtimes.foreign import ForeignPython
-from accelenv.runtimes.foreign_image import DoesNotStart, ForeignImage
+from accelenv.runtimes.foreign import DoesNotStart, ForeignImage, ForeignPython
 from accelenv.runtimes.images import engine as engines
 from accelenv.runtimes.images.options import user_flags
 from accelenv.runtimes.probes import Stage

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accelenv.diagnosis.advice import add_ons, builds, drift, gpu_builds, missing_libraries
+from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice
 
@@ -22,8 +22,8 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "wheel-not-on-index": builds.not_on_index,
     "nvcc-missing": builds.fitting_nvcc,
     "nvcc-torch-mismatch": builds.fitting_nvcc,
-    "gpu-too-new": gpu_builds.torch_for_this_gpu,
-    "gpu-too-old": gpu_builds.torch_for_this_gpu,
+    "gpu-too-new": builds.torch_for_this_gpu,
+    "gpu-too-old": builds.torch_for_this_gpu,
     "system-library-missing": missing_libraries.system_library,
     "gpu-library-missing": missing_libraries.gpu_library,
 }

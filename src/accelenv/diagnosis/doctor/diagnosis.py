@@ -11,8 +11,8 @@ from accelenv.diagnosis.doctor import julia_rules, machine_rules, package_rules
 from accelenv.diagnosis.doctor.facts import Facts, Trial
 from accelenv.diagnosis.doctor.finding import Finding
 from accelenv.hardware import fit
+from accelenv.hardware.accelerator import Obstacle
 from accelenv.hardware.gpus import AMD
-from accelenv.hardware.obstacles import Obstacle
 from accelenv.knowledge.platforms import PLATFORMS, version_numbers
 from accelenv.model.targets import BACKENDS, Target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from accelenv.hardware.obstacles import Obstacle
+from accelenv.hardware.accelerator import Obstacle
 
 Severity = Literal["error", "warning", "note"]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from accelenv.diagnosis.doctor.facts import Build, Facts
 from accelenv.diagnosis.doctor.finding import Finding
-from accelenv.hardware import accelerators, obstacles
+from accelenv.hardware import accelerator, accelerators
 from accelenv.hardware.accelerators.cuda import cuda_obstacle
 from accelenv.hardware.accelerators.xpu import validated_intel_gpus, xpu_obstacle
 from accelenv.hardware.gpus import AMD, INTEL, NVIDIA, VENDORS
@@ -38,7 +38,7 @@ def builds_for(facts: Facts, *devices: str) -> dict[str, Build]:
     }
 
 
-def findings(facts: Facts, best: Target | None, of_target: obstacles.Obstacle | None) -> Iterator[Finding]:
+def findings(facts: Facts, best: Target | None, of_target: accelerator.Obstacle | None) -> Iterator[Finding]:
     """`best` is what `auto` means here. `of_target` is the obstacle, if any, that keeps it from being a GPU target."""
     device = vendor_device(facts)
     yield from _wsl(facts)

@@ -16,9 +16,8 @@ from typing import Any
 
 from accelenv import __version__
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
 from accelenv.base.secrets import for_strangers, hidden_in, secret_values
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import read_json, require_format, write_files
 from accelenv.diagnosis.doctor.facts import Facts
 
 FORMAT = 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections import defaultdict
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from accelenv.base.files import sha256_of
 from accelenv.environments.inspection.packages import OwnedFile, Package
 
 _Claims = dict[str, list[tuple[Package, OwnedFile]]]
@@ -53,7 +53,11 @@ def damaged(
             size = os.lstat(f"{prefix}/{path}").st_size
             if not any(file.size in (None, size) for file in expected):
                 return Damage(path, "changed", names)
-            if read_contents and "" not in hashes and (digests.get(path) or sha256(f"{prefix}/{path}")) not in hashes:
+            if (
+                read_contents
+                and "" not in hashes
+                and (digests.get(path) or sha256_of(f"{prefix}/{path}")) not in hashes
+            ):
                 return Damage(path, "changed", names, has_right_size=True)
         except OSError:
             return Damage(path, "missing", names)
@@ -84,11 +88,3 @@ def _claims(packages: list[Package]) -> _Claims:
             if not file.path.endswith(".pyc"):  # Python rewrites these as it sees fit
                 claims[file.path].append((package, file))
     return claims
-
-
-def sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(_LARGE_FILE):
-            digest.update(block)
-    return digest.hexdigest()

@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import read_json
+from accelenv.base.textfiles import read_json, require_format
 
 FORMAT = 1
 RECORD = "accelenv-layer.json"

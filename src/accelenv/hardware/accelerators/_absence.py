@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from accelenv.hardware import accelerators
+from accelenv.hardware.accelerator import Obstacle
 from accelenv.hardware.gpus import NVIDIA, VENDORS, Gpus
-from accelenv.hardware.obstacles import Obstacle
 
 
 def absent(vendor: int, name: str, gpus: Gpus) -> Obstacle:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelenv.base.errors import MachineCannot
-from accelenv.base.folders import children
-from accelenv.hardware.accelerator import Accelerator, ImageParts
+from accelenv.base.files import children
+from accelenv.hardware.accelerator import Accelerator, ImageParts, Obstacle
 from accelenv.hardware.accelerators._absence import absent, ask_for_a_gpu
 from accelenv.hardware.cuda_visibility import for_an_engine, visible_cuda_devices, visible_gpus
 from accelenv.hardware.gpus import NVIDIA, Gpus, PciGpu, wsl_libraries
-from accelenv.hardware.obstacles import Obstacle
 from accelenv.knowledge.cuda import Cuda, oldest_driver
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.knowledge.torch_builds import nearest_for, runs_on

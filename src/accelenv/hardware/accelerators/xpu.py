@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelenv.hardware.accelerator import Accelerator, ImageParts
+from accelenv.hardware.accelerator import Accelerator, ImageParts, Obstacle
 from accelenv.hardware.accelerators._absence import absent
 from accelenv.hardware.gpus import INTEL, WSL_DEVICE, WSL_FOLDER, WSL_LIBRARIES, Gpus, PciGpu
-from accelenv.hardware.obstacles import Obstacle
 from accelenv.model.targets import Target
 
 if TYPE_CHECKING:

@@ -14,9 +14,8 @@ from pathlib import Path
 
 from accelenv.base import secrets
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.base.formats import require_format
 from accelenv.base.home import Home
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import read_json, require_format, write_files
 from accelenv.jobs.code import tree
 from accelenv.jobs.code.snapshot import Snapshot, SnapshotPlan, listed
 from accelenv.jobs.code.tree import Tree

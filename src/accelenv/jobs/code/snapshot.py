@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
 from accelenv.base.home import Home
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import read_json, require_format, write_files
 from accelenv.jobs.code import tree
 from accelenv.jobs.code.tree import Tree
 

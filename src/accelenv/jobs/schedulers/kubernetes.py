@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 
 from accelenv.base import messages, processes, secrets
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
-from accelenv.base.formats import require_format
-from accelenv.base.textfiles import read_json, read_text, write_files
+from accelenv.base.textfiles import read_json, read_text, require_format, write_files
 from accelenv.jobs import follow
 from accelenv.jobs.job import Job
 from accelenv.jobs.launcher import Launcher, preparing_step

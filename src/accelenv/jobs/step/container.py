@@ -13,7 +13,7 @@ from accelenv.base import messages
 from accelenv.base.home import Home
 from accelenv.project.workspace import Workspace
 
-# runtimes/apptainer.py sets this to the descriptor from which the variables of the job can be read.
+# runtimes/sif.py sets this to the descriptor from which the variables of the job can be read.
 DESCRIPTOR = "ACCELENV_OUTER_VARIABLES"
 # Folders that a job's setup may point at the node's own disk. They are shared with the container if they exist.
 COMPILER_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from accelenv.base import messages, secrets
 from accelenv.base.errors import MachineCannot
 from accelenv.hardware import accelerators, cuda_visibility, fit
+from accelenv.hardware.accelerator import Obstacle
 from accelenv.hardware.gpus import INTEL, Gpus, SchedulerJob, grant_in, job_of
-from accelenv.hardware.obstacles import Obstacle
 from accelenv.jobs.step import node_report
 from accelenv.model.targets import Target
 from accelenv.runtimes import probes

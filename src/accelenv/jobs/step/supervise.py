@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base import execute, messages, processes, signals
-from accelenv.base.folders import children
+from accelenv.base.files import children
 from accelenv.jobs.step import node_report
 
 PAUSED = 75  # EX_TEMPFAIL: saved, and not finished

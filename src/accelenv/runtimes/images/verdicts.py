@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base.errors import BadInput, CheckFailed
-from accelenv.base.formats import REPORT_FORMAT, require_format
 from accelenv.base.home import Home
-from accelenv.base.textfiles import read_json, write_files
+from accelenv.base.textfiles import REPORT_FORMAT, read_json, require_format, write_files
 from accelenv.runtimes.images.engine import Image
 
 

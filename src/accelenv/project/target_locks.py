@@ -1,29 +1,56 @@
-"""requirements.lock: a hashed requirements file that pip and uv read as it is.
+"""The two locks of a target in envs/.
 
-What those tools have no syntax for stands in `# key: value` comments.
+conda.lock is JSON, with one package on each line so that a relock gives a readable diff. requirements.lock is a hashed
+requirements file that pip and uv read as it is. What they have no syntax for stands in `# key: value` comments.
 """
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.errors import BadInput
-from accelenv.base.formats import require_format
 from accelenv.base.limits import LONGEST_REQUIREMENT
-from accelenv.base.textfiles import read_merged_text
-from accelenv.model.packages import BUILDS, SHA256, Wheel
-from accelenv.project.conda_lock import RESTORE
+from accelenv.base.textfiles import read_json, read_merged_text, require_format
+from accelenv.model.packages import BUILDS, SHA256, CondaPackage, Wheel
 
+CONDA_FORMAT = 1
+RESTORE = "Restore it from version control, or delete it and run `accelenv lock`."
 # 2 adds packages that are built from source, or that come from an address or a path. 3 adds development packages.
-FORMAT = 3
+WHEELS_FORMAT = 3
 UNVERIFIED = "the hash is reported, not yet checked against a download"
 _PIN = re.compile(r"([a-z0-9][a-z0-9-]*)==(\w[\w.+!]*)\s+--hash=sha256:(\S+)", re.ASCII)
 _COMMIT = re.compile(r"([a-z0-9][a-z0-9-]*) @ (git\+\S+@([0-9a-f]{40})(?:#\S+)?)", re.ASCII)
 _ADDRESSED = re.compile(r"([a-z0-9][a-z0-9-]*) @ (https?://\S+|file:\S+)\s+--hash=sha256:([0-9a-f]{64})", re.ASCII)
 _NOTE = re.compile(r"#\s*([a-z-]+):\s*(.*)")
+
+
+def conda_text(packages: Sequence[CondaPackage], platform: str, digest: str) -> str:
+    """`digest` is of what was asked for."""
+    head = {"format": CONDA_FORMAT, "platform": platform, "spec": digest}
+    rows = [
+        json.dumps({key: value for key, value in package._asdict().items() if value or value == 0})
+        for package in sorted(packages, key=lambda package: package.name)
+    ]
+    return json.dumps(head)[:-1] + ', "packages": [\n' + ",\n".join(rows) + "\n]}\n"
+
+
+def load_conda(path: Path) -> tuple[list[CondaPackage], str]:
+    """The packages, and the digest that `conda_text` was given."""
+    document = read_json(path, RESTORE)
+    try:
+        require_format(document.get("format"), CONDA_FORMAT, path)
+        packages = list(map(CondaPackage.of, document["packages"]))
+        if not any(package.name == "python" for package in packages):
+            raise ValueError("it has no python")
+        return packages, document["spec"]
+    except (AttributeError, KeyError, TypeError):
+        raise BadInput(f"{path} is damaged: an entry is missing or has the wrong form.", RESTORE) from None
+    except ValueError as error:
+        raise BadInput(f"{path} is damaged: {error}.", RESTORE) from None
 
 
 class WheelLock(NamedTuple):
@@ -32,7 +59,7 @@ class WheelLock(NamedTuple):
     header: Mapping[str, str]  # the comments at the top
 
 
-def dumps(lock: WheelLock) -> str:
+def wheels_text(lock: WheelLock) -> str:
     # The oldest format that can hold it, so that a relock doesn't shut out colleagues with an older accelenv.
     needed_format = 2 if any(wheel.build or wheel.url or wheel.path for wheel in lock.wheels) else 1
     lines = [
@@ -59,11 +86,11 @@ def dumps(lock: WheelLock) -> str:
     return "\n".join(lines) + "\n"
 
 
-def load(path: Path) -> WheelLock:
-    return parse(read_merged_text(path), path)
+def load_wheels(path: Path) -> WheelLock:
+    return parse_wheels(read_merged_text(path), path)
 
 
-def parse(content: str, path: Path) -> WheelLock:
+def parse_wheels(content: str, path: Path) -> WheelLock:
     header: dict[str, str] = {}
     entries: list[tuple[int, str, dict[str, str]]] = []
     notes, unfinished = header, ""
@@ -78,7 +105,7 @@ def parse(content: str, path: Path) -> WheelLock:
             entries.append((number, unfinished + line, notes))
             unfinished = ""
     found = header.get("format", "")
-    require_format(int(found[:9]) if found.isdecimal() else found or None, FORMAT, path)
+    require_format(int(found[:9]) if found.isdecimal() else found or None, WHEELS_FORMAT, path)
     if unfinished:
         raise BadInput(f"{path} is damaged: it ends in the middle of an entry.", RESTORE)
     wheels = [_wheel(text, notes, f"{path}, line {number},") for number, text, notes in entries]
