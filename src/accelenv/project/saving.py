@@ -21,7 +21,8 @@ from accelenv.project.editing import Pyproject
 
 def save(file: Pyproject, lock_text: str | None, others: Mapping[Path, bytes] = {}) -> None:
     """Without a `lock_text`, the lock stays as it is."""
-    wanted = {} if lock_text is None else {(file.root / lock_file.NAME).resolve(): lock_text.encode()}
+    lock_path = (file.root / lock_file.NAME).resolve()
+    wanted = {} if lock_text is None else {lock_path: lock_text.encode()}
     wanted |= {**others, file.path.resolve(): file.content()}
     with _alone(file.root), signals.deferred():
         if file.has_changed_on_disk():
@@ -31,7 +32,7 @@ def save(file: Pyproject, lock_text: str | None, others: Mapping[Path, bytes] = 
         try:
             for folder in new_folders:
                 folder.mkdir()
-            remove_drafts(wanted)
+            remove_drafts([lock_path, *wanted])
             write_files(changed)
         finally:
             for folder in reversed(new_folders):

@@ -150,7 +150,7 @@ def test_private_index_wins_over_a_public_namesake(project, site, namesakes, pla
 def test_highest_version_wins_where_the_users_tool_says_so(project, site, namesakes, variables):
     site.accelenv.variables |= {name: value.format(namesakes) for name, value in variables.items()}
     project.write("requirements.txt", "inhouse")
-    project.init()
+    assert "the main index have inhouse, and the highest" in project.init().stderr
     assert project.versions()["inhouse"] == "9.0"
 
 
