@@ -162,7 +162,7 @@ def coverage(session: nox.Session) -> None:
     """Run the tests that download nothing, with branch coverage that includes each accelenv that they start."""
     session.env["COVERAGE_PATCHES"] = "subprocess,execv,_exit"  # `run` ends by replacing its process
     # coverage itself imports modules that this test forbids.
-    selection = ("-m", "not real_environment", "--deselect=tests/unit/test_running.py::test_run_imports_nothing_heavy")
+    selection = ("-m", "not real_environment", "-k", "not test_run_imports_nothing_heavy")
     pytest(session, "tests/unit tests/release", "--cov", *selection, *ON_ALL_CORES)
 
 

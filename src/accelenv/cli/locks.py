@@ -116,7 +116,7 @@ def export(workspace: Workspace, target: str, form: str, platform: str | None, d
 @click.pass_obj
 def list_packages(workspace: Workspace, target: str, platform: str | None, as_json: bool) -> None:
     """List a target's packages, locked and installed by hand. A star marks those that the project names."""
-    from accelenv.commands.tree import packages_of
+    from accelenv.commands.listing import packages_of
 
     document = packages_of(workspace, target, platform)
     if as_json:

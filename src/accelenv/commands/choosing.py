@@ -19,12 +19,12 @@ def lock_if_new(workspace: Workspace) -> None:
     """Lock a project that has no lock at all, such as a new copy of an example. No question calls this."""
     project = workspace.project
     if project and not project.is_locked:
-        from accelenv.project import relocking, saving
+        from accelenv.project import editing, relocking
         from accelenv.project.editing import Pyproject
 
         messages.say(f"{project.root} has no lock yet")
         file = Pyproject(project.root)
-        saving.save(file, relocking.relock_project(file.project, workspace).text)
+        editing.save(file, relocking.relock_project(file.project, workspace).text)
 
 
 def require_current_locks(workspace: Workspace) -> None:

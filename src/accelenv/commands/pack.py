@@ -11,7 +11,7 @@ from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.commands.choosing import choose_target, lock_for_this_machine, lock_if_new
 from accelenv.commands.targets import nearest_lock
 from accelenv.model.lock import Lock
-from accelenv.packing import archive, packages, project_files, tool
+from accelenv.packing import archive, packages, project_files
 from accelenv.project.settings import warn_of_apt_packages
 from accelenv.project.workspace import Workspace
 
@@ -32,7 +32,7 @@ def pack(workspace: Workspace, name: str, platform: str | None, output: Path | N
     with lease.hold(workspace.home) as held:
         contents |= packages.downloaded(lock, held, sources)
         with progress.step("gathering accelenv and a Python for it"):
-            own_files = tool.files(lock, workspace, held, sources)
+            own_files = packages.own_files(lock, workspace, held, sources)
         _require_room(output, archive.size_of(contents) + archive.size_of(own_files) // 2)
         with progress.step(f"writing {output.name}"):
             manifest = archive.Manifest(target.name, chosen.name, lock.digest, project.name if project else "", {})

@@ -27,7 +27,7 @@ from accelenv.model import definition as checks
 from accelenv.model import targets
 from accelenv.model.packages import GIT_COMMIT, conda_name
 from accelenv.model.requirement import Kind, Requirement
-from accelenv.project import projects, relocking, saving
+from accelenv.project import editing, projects, relocking
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.relocking import Relocked
@@ -124,7 +124,7 @@ def add_apt(workspace: Workspace, packages: Sequence[str], only: Sequence[str]) 
     names = list(dict.fromkeys(checks.apt_package(each.strip()) for each in packages))
     for target in only or [""]:
         file.add("apt", names, target)
-    saving.save(file, None)
+    editing.save(file, None)
     return [f"apt: {', '.join(names)} will be in the project's image. Native environments get no apt packages."]
 
 
@@ -135,7 +135,7 @@ def remove_apt(workspace: Workspace, packages: Sequence[str], only: Sequence[str
             if not file.remove(name, ["apt"], target):
                 where = f"for {target} alone" if target else "to this project"
                 raise BadInput(f"The apt package {name!r} wasn't added {where}.", f"See `apt` in {file.path}.")
-    saving.save(file, None)
+    editing.save(file, None)
     return [f"apt: {', '.join(names)} removed"]
 
 
@@ -200,7 +200,7 @@ def apply(
     if relocked.text is not None:
         file.migrate()
     others = devcontainer.missing_files(file.project, workspace.shipped.targets) if with_devcontainers else {}
-    saving.save(file, relocked.text, others)
+    editing.save(file, relocked.text, others)
     there = Workspace({**workspace.environ, projects.VARIABLE: str(file.root)})
     for lock in relocked.after.values():
         if lock.platform.name == this_system().platform:

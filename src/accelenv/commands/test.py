@@ -88,7 +88,7 @@ def _in_image(
     options: SuiteOptions,
     show_summary: Callable[[str], None],
 ) -> int:
-    from accelenv.conformance import runner
+    from accelenv.conformance import in_image
     from accelenv.runtimes.oci import OciRuntime
 
     request = plan.Request(target, Device("cpu") if options.static or options.simulate else None, gpus=facts)
@@ -98,7 +98,7 @@ def _in_image(
     runtime.prepare(options.rebuild)
     messages.say(f"testing the {target.name} image {runtime.image.id[7:19]}, with {engine.name}")
     with _stdout_to_stderr() if options.as_json else contextlib.nullcontext():
-        status, document = runner.run_in_image(runtime, options)
+        status, document = in_image.run_suite(runtime, options)
     if options.as_json and document:
         show_summary(json.dumps(secrets.hidden_in(document), indent=2))
     if options.folder and document:

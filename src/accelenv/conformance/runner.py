@@ -14,16 +14,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelenv.base import processes, progress, resources
-from accelenv.base.errors import BadInput, CheckFailed, MachineCannot
+from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
 from accelenv.conformance import subject
 from accelenv.conformance.report import Check, Result
 from accelenv.hardware.device import Device
 from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend
-from accelenv.runtimes.images import verdicts
 from accelenv.runtimes.native import NativeRuntime
-from accelenv.runtimes.oci import OciRuntime
 from accelenv.simulation.session import Simulation
 
 # The suite tests the environment, not the choices of this shell.
@@ -40,8 +38,6 @@ _USERS_CHOICES = (
 # The models are tiny, and several processes share the cores.
 FEW_THREADS = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
 _PYTEST_USAGE_ERROR = 4
-# The suite was refused, or the user stopped it with SIGHUP, Ctrl-C or SIGTERM. That says nothing about the image.
-_NOT_A_CRASH = (BadInput.exit_status, MachineCannot.exit_status, 129, 130, 143)
 
 
 class SuiteOptions(NamedTuple):
@@ -175,26 +171,3 @@ def _narrows_collection(arguments: Sequence[str]) -> bool:
     return any(
         ".py" in argument or argument.startswith(("--ignore", "-o", "--override-ini", "-c")) for argument in arguments
     )
-
-
-def run_in_image(runtime: OciRuntime, options: SuiteOptions) -> tuple[int, dict[str, Any] | None]:
-    """Return the status and the report, if there is one. A real run also decides whether the image may be pushed."""
-    home, image = runtime.workspace.home, runtime.image
-    mode = ["--static"] if options.static else ["--simulate"] if options.simulate else []
-    with home.scratch("test") as scratch:
-        folder = scratch / "report"
-        folder.mkdir()
-        folder.chmod(0o777)
-        command = ["accelenv", "test", "--report=/report", *mode, "--", *options.pytest_arguments]
-        status = runtime.run_sealed(command, {folder: "/report"})
-        if not (folder / "report.json").exists():
-            if status not in _NOT_A_CRASH and not options.simulate:
-                verdicts.forget(home, image)
-            if status == 0:
-                remedy = f"Check that {runtime.engine.name} can mount {home.root}."
-                raise CheckFailed("The suite left no report.", remedy)
-            return status, None
-        document = json.loads((folder / "report.json").read_bytes()) | {"image": image.id}
-    if not options.simulate:
-        verdicts.record(home, image, document)
-    return status, document

@@ -1,22 +1,35 @@
-"""Gathering the files that a lock names."""
+"""Gathering what a pack holds: the files that a lock names, and accelenv itself with a Python."""
 
 from __future__ import annotations
 
+import importlib.metadata
+import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from accelenv.base import lease, messages, progress
+from uv import find_uv_bin
+
+from accelenv.base import lease, messages, progress, resources
 from accelenv.base.errors import MachineCannot, SourceUnavailable
 from accelenv.base.lease import Lease
 from accelenv.environments import installer, packed, source_builds
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
+from accelenv.knowledge.platforms import Platform, version_numbers
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
-from accelenv.project.workspace import Workspace
+from accelenv.project.workspace import Workspace, locks_in
 from accelenv.tools.conda import Conda
+from accelenv.tools.uv import Uv
+
+_KIT_LOCK = resources.DATA / "images/kit.lock"
+_OLDEST_PYTHON = (3, 11)  # that kit.lock serves
+_DATA = ("images", "scripts/jobs", "tests/conformance")  # as in accelenv's wheel
+_NOT_NEEDED = re.compile(r"(include|share|man|ssl/misc|info(?!/licenses))/.*|.*\.a")
 
 
 def downloaded(lock: Lock, held: Lease, sources: Sources) -> dict[str, Path | bytes]:
@@ -85,3 +98,80 @@ def _not_built(lock: Lock, names: list[str]) -> MachineCannot:
         f"{messages.some_of(names)} must be built from source, which this machine can't do for {platform}.",
         f"Make the pack on a {platform} machine that has a network.",
     )
+
+
+def own_files(lock: Lock, workspace: Workspace, held: Lease, sources: Sources) -> dict[str, Path]:
+    """accelenv, its dependencies and a conda Python, as files that run from whichever folder they land in."""
+    platform = lock.platform
+    conda = _lock_with_a_python(lock)
+    version = version_numbers(conda.python_version)[:2]
+    site = "lib/python{}.{}/site-packages".format(*version)
+    is_like_ours = platform.name == this_system().platform and version == sys.version_info[:2]
+    dependencies = (is_like_ours and _our_dependencies()) or _locked_dependencies(platform, conda, held, sources)
+    found = _python(conda, held, sources) | {"bin/uv": dependencies.pop("bin/uv")}
+    return found | {f"{site}/{name}": path.resolve() for name, path in (dependencies | _our_code(workspace)).items()}
+
+
+def _lock_with_a_python(lock: Lock) -> Lock:
+    if version_numbers(lock.python_version) >= _OLDEST_PYTHON:
+        return lock
+    own = locks_in(resources.TARGETS)
+    return own.lock(
+        next(name for name, each in own.targets.items() if lock.platform.name in each.platforms), lock.platform.name
+    )
+
+
+def _python(lock: Lock, held: Lease, sources: Sources) -> dict[str, Path]:
+    """Only unpacked, and not installed: Python finds its libraries beside itself, wherever that is."""
+    packages = [package for package in lock.only_python().conda if package.noarch != "python"]
+    found = {}
+    for package, folder in zip(packages, Conda(held, sources).unpack(packages), strict=True):
+        for name, path in _files_in(folder):
+            if not _NOT_NEEDED.fullmatch(name):
+                found[re.sub("^info/licenses", f"licenses/{package.name}", name)] = path
+    return found
+
+
+def _our_dependencies() -> dict[str, Path]:
+    """The ones that this accelenv runs with, which need no download. Empty if they aren't all to be found."""
+    found = {"bin/uv": Path(find_uv_bin()).resolve()}
+    for name in re.findall(r"^([\w-]+)==(?!.*win32)", _KIT_LOCK.read_text(), re.MULTILINE):
+        try:
+            listed = importlib.metadata.files(name) or []
+        except importlib.metadata.PackageNotFoundError:
+            return {}
+        wanted = [each for each in listed if each.parts[0] != ".." and each.suffix != ".pyc"]
+        paths = {str(each): Path(each.locate()) for each in wanted if each.name != "direct_url.json"}
+        if not paths or not all(path.is_file() for path in paths.values()):
+            return {}
+        found |= paths
+    return found
+
+
+def _locked_dependencies(platform: Platform, lock: Lock, held: Lease, sources: Sources) -> dict[str, Path]:
+    uv, folder = Uv(held, sources), held.scratch / "dependencies"
+    arguments: list[str | Path] = ["pip", "install", "--requirements", _KIT_LOCK, "--require-hashes", "--no-deps"]
+    arguments += ["--only-binary", ":all:", "--target", folder, "--link-mode", "copy"]
+    arguments += ["--python", sys.executable, "--python-version", lock.python_version]
+    status, output = uv.run(arguments, platform, sources.wheels)
+    if status != 0:
+        raise uv.failure(output)
+    # The other programs are scripts that name this machine's Python.
+    return {name: path for name, path in _files_in(folder) if name == "bin/uv" or not name.startswith("bin/")}
+
+
+def _our_code(workspace: Workspace) -> dict[str, Path]:
+    folders = {"accelenv": resources.HOST_PACKAGE, "accelenv_guest": resources.GUEST_PACKAGE}
+    folders |= {f"accelenv/data/{name}": resources.DATA / name for name in _DATA}
+    found = {f"{top}/{name}": path for top, folder in folders.items() for name, path in _files_in(folder)}
+    found = {name: path for name, path in found.items() if not name.startswith("accelenv/data/envs/")}
+    for name, path in _files_in(workspace.shipped.path):
+        if path.name in ("targets.toml", "environment.yml") or path.suffix == ".lock":
+            found[f"accelenv/data/envs/{name}"] = path
+    return found | {"accelenv/data/LICENSE": resources.DATA / "LICENSE"}
+
+
+def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    for path in sorted(folder.rglob("*")):
+        if (path.is_symlink() or path.is_file()) and path.suffix != ".pyc":
+            yield str(path.relative_to(folder)), path

@@ -8,7 +8,7 @@ import pytest
 
 from accelenv.base.errors import CheckFailed
 from accelenv.base.home import Home
-from accelenv.conformance import runner
+from accelenv.conformance import in_image
 from accelenv.conformance.runner import SuiteOptions
 from accelenv.runtimes.images import verdicts
 from accelenv.runtimes.images.engine import Image
@@ -48,7 +48,7 @@ def test_crash_in_an_image_takes_away_its_right_to_be_pushed(tmp_path):
 
     def run_until(status):
         runtime = SimpleNamespace(workspace=SimpleNamespace(home=home), image=image, run_sealed=lambda *_: status)
-        assert runner.run_in_image(runtime, SuiteOptions()) == (status, None)
+        assert in_image.run_suite(runtime, SuiteOptions()) == (status, None)
         return verdicts.passing_report(home, image, "cpu")
 
     assert run_until(128 + signal.SIGINT) == passed

@@ -17,7 +17,7 @@ from accelenv.network.downloads import Downloads
 from accelenv.network.session import Session, whole
 from accelenv.network.sources import Sources
 from accelenv.runtimes.publishing.registry import Registry
-from accelenv.tools import git
+from accelenv.tools import cloning
 from support.packages import add_conda, add_source, add_wheel
 from support.projects import Project
 
@@ -101,7 +101,7 @@ def test_git_is_tried_again(site, held, tmp_path):
         subprocess.run([*git, *words.split()], check=True)
     site.mirror.faults["info/refs"] = ["silence", "503"]
     sources = Sources.from_settings(site.accelenv.variables | QUICK)
-    assert len(git.checkout(held, sources, f"{site.mirror.url}/tool/.git", "")[1]) == 40
+    assert len(cloning.checkout(held, sources, f"{site.mirror.url}/tool/.git", "")[1]) == 40
     assert site.mirror.faults["info/refs"] == []
 
 
@@ -109,7 +109,7 @@ def test_git_is_tried_again(site, held, tmp_path):
 def test_git_gives_up_on_a_silent_ssh_server(site, held):
     sources = Sources.from_settings(site.accelenv.variables | QUICK)
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(SourceUnavailable, match="in 3 tries"):
-        git.checkout(held, sources, f"ssh://127.0.0.1:{server.getsockname()[1]}/tool", "")
+        cloning.checkout(held, sources, f"ssh://127.0.0.1:{server.getsockname()[1]}/tool", "")
 
 
 def test_registry_call_is_tried_again(site):

@@ -128,7 +128,8 @@ def test_run_imports_nothing_heavy(ready):
 
 
 def test_commands_used_inside_images_need_no_installer():
-    modules = ", ".join(f"accelenv.commands.{name}" for name in ("test", "run", "simulate", "diagnose", "bench"))
+    names = "test", "run", "simulate", "diagnose", "bench", "targets", "listing", "shell"
+    modules = ", ".join(f"accelenv.commands.{name}" for name in names)
     code = f"import sys; sys.modules.update(rattler=None, uv=None); import accelenv.cli, {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
 
