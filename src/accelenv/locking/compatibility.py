@@ -73,9 +73,8 @@ def _mismatches(solution: Solution, resolver: Resolver) -> Iterator[Mismatch]:
         old_builds = {
             name for name, day in compiled(solution, resolver).items() if "" < day < _FIRST_BUILDS_FOR_NUMPY_2
         }
-        for name in (
-            sorted(old_builds.intersection(resolver.dependents(solution).get("numpy", ()))) if old_builds else ()
-        ):
+        users = resolver.dependents(solution).get("numpy", set()) if old_builds else set()
+        for name in sorted(old_builds & users):
             # A wheel that is tied to no Python, such as py3-none, doesn't use NumPy's C interface.
             if "-cp3" in file_name(best_file(solution[name], resolver.ranks) or {}):
                 yield Mismatch(f"{name} {versions[name]} was built for NumPy 1", [["numpy<2"]])

@@ -79,9 +79,8 @@ def _conflicts_on(task: Task, plan: Plan, tools: Tools, to_beat: list[Conflict] 
 
 def refusal(task: Task, faults: Sequence[Fault], found: Sequence[Conflict], command: str) -> Refusal:
     """`command` is the one that takes the flags of the way out."""
-    parts = [f"{fault.place}: {secrets.shortened(fault.text, 200)} {fault.problem}." for fault in faults] + [
-        *map(str, found)
-    ]
+    parts = [f"{fault.place}: {secrets.shortened(fault.text, 200)} {fault.problem}." for fault in faults]
+    parts += map(str, found)
     from_files = [
         name
         for conflict in found

@@ -145,16 +145,10 @@ def _predates_a_breaking_release(fit: Fit, last_commit: datetime.date) -> str:
     """Only what the project uses counts, and not the frameworks that it gets for naming none."""
     versions = {name: version for name, version in fit.versions.items() if not fit.plan.whole_set or name in fit.direct}
     for name, release in BREAKING_RELEASES.items():
-        if (
-            name in versions
-            and release["date"] > last_commit
-            and Version(versions[name]) >= Version(release["version"])
-        ):
+        is_later = release["date"] > last_commit
+        if is_later and name in versions and Version(versions[name]) >= Version(release["version"]):
             return f"it was written before {name} {release['version']}, which broke much older code"
-    default = fit.task.base.python_version
-    if (
-        version_numbers(fit.plan.python) < version_numbers(default)[:2]
-        and fit.plan.python not in fit.task.preferred_pythons
-    ):
+    is_older = version_numbers(fit.plan.python) < version_numbers(fit.task.base.python_version)[:2]
+    if is_older and fit.plan.python not in fit.task.preferred_pythons:
         return f"its pins need Python {fit.plan.python}, and today's releases of other packages have left them behind"
     return ""

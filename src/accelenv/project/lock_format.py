@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
 from accelenv.base.textfiles import LOCK_FORMAT
 from accelenv.knowledge.platforms import PLATFORMS
 from accelenv.model import targets
-from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage, Wheel
 from accelenv.model.targets import Target
 from accelenv.project import digests
+
+if TYPE_CHECKING:
+    from accelenv.model.definition import Definition
 
 Table = dict[str, Any]
 Place = tuple[str, str]  # a target and a platform
@@ -124,6 +126,8 @@ def own_keys(row: Table) -> Table:
 
 
 def definitions_in(document: Table) -> dict[Place, Definition]:
+    from accelenv.model.definition import Definition  # late, because it needs rattler, which an image lacks
+
     found = {}
     for name, table in document.get("adopted", {}).items():
         target = targets.from_row(name, table["target"], "the lock")

@@ -233,10 +233,8 @@ def _examined(path: Path, family: str, root: Path) -> Iterator[Candidate]:
 
 
 def _has_dependencies(contents: Contents) -> bool:
-    has_channels = any(
-        isinstance(item, Requirement) and item.kind == "channel" for item in contents.items
-    )  # so it is pixi's
-    return has_channels or bool(contents.groups or contents.extras) or any(map(package.is_requirement, contents.items))
+    is_pixis = any(isinstance(item, Requirement) and item.kind == "channel" for item in contents.items)
+    return is_pixis or bool(contents.groups or contents.extras) or any(map(package.is_requirement, contents.items))
 
 
 def _may_declare(path: Path, family: str) -> bool:

@@ -94,9 +94,8 @@ class Uv:
                     return outage
                 finally:
                     shutil.rmtree(links, ignore_errors=True)
-                if status == 0 or failures.has_no_solution(
-                    output
-                ):  # accelenv's Python may be of a kind that takes other wheels
+                # With no solution, accelenv's Python may be of a kind that takes other wheels.
+                if status == 0 or failures.has_no_solution(output):
                     return None
                 error = self._install_failure(lock, group, output)
                 return error if isinstance(error, MachineCannot) else None

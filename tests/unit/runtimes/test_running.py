@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from accelenv.__main__ import plain_run
 from accelenv.base import resources
 from accelenv.cli import running
+from accelenv.project import lock_format
 from accelenv.runtimes import isolation
 from support.locks import SHIPPED
 from support.packages import PYTHON
@@ -132,6 +133,15 @@ def test_commands_used_inside_images_need_no_installer():
     modules = ", ".join(f"accelenv.commands.{name}" for name in names)
     code = f"import sys; sys.modules.update(rattler=None, uv=None); import accelenv.cli, {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_projects_lock_is_read_without_an_installer(tmp_path):
+    (tmp_path / "accelenv.lock").write_text(lock_format.excerpt([SHIPPED.lock("cpu", "linux-64")]))
+    code = "import sys; sys.modules.update(rattler=None, uv=None); from accelenv.__main__ import main; main()"
+    variables = {"ACCELENV_ENVS": str(tmp_path), "ACCELENV_HOME": str(tmp_path / "home")}
+    for words in (["list", "cpu", "--platform", "linux-64"], ["targets"]):
+        shown = subprocess.check_output([sys.executable, "-c", code, *words], cwd=tmp_path, env=variables, text=True)
+        assert "torch" in shown
 
 
 def test_uid_with_no_name_gets_one(monkeypatch, tmp_path):
