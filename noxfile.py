@@ -146,9 +146,9 @@ def pytest(session: nox.Session, folders: str, *arguments: str) -> None:
 
 @nox.session
 def quick(session: nox.Session) -> None:
-    """Run the tests that lock and install nothing, in about a minute. Its branch coverage omits child processes."""
-    selection = ("-m", "not tiny_environment and not real_environment", "--hypothesis-profile=quick")
-    pytest(session, "tests/unit tests/release", "--cov", *selection, *ON_ALL_CORES)
+    """Run the fast tests, in under a minute. They test the locker against an index in memory."""
+    selection = ("-m", "not tiny_environment and not lengthy", "--hypothesis-profile=quick")
+    pytest(session, "tests/unit", *selection, *ON_ALL_CORES)
 
 
 @nox.session

@@ -12,6 +12,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_environment: installs the real cpu target, which takes 3.5 GB")
     config.addinivalue_line("markers", "tiny_environment: locks or installs tiny packages with the real rattler and uv")
+    config.addinivalue_line("markers", "lengthy: takes seconds, so the quick loop leaves it to `tests`")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

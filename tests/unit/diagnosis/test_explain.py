@@ -114,6 +114,7 @@ def test_wrapped_lines(form):
     assert {log: ids(WRAPPED[form](log)) for log in plain} == plain
 
 
+@pytest.mark.lengthy
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)
 @given(st.integers(-len(TWO_DEVICES) - 8, 8), st.sampled_from(["step 1 loss 2\n", "step 1 loss 2 "]))
 def test_message_is_found_across_blocks(offset, filler):

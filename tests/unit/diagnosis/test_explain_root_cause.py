@@ -214,6 +214,7 @@ def test_last_error_far_from_both_ends(offset):
 
 
 @pytest.mark.parametrize("unit", [raised("KeyError: 'a'"), "ValueError: on one line "])
+@pytest.mark.lengthy
 def test_memory_does_not_grow_with_the_log(unit):
     block = unit.encode() * (100_000 // len(unit))
 

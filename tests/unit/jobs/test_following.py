@@ -23,6 +23,8 @@ from support import pbs_stand_in
 from support.command import Accelenv, snapshot
 from support.jobs import AWKWARD, TEXTS, received, ticket, wait_until
 
+pytestmark = pytest.mark.lengthy  # each test starts accelenv many times
+
 DONE, OOM = "status=0 ended=1060", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB\n"
 
 
