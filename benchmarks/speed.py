@@ -17,13 +17,13 @@ from accelenv.commands.choosing import lock_for_this_machine
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 
-STARTS = 20  # of `run` in each round
+STARTS = 100  # of `run`
 
 
 class Round(NamedTuple):
     install: Seconds
     until_imported: Seconds
-    run: Seconds
+    run: Seconds = Seconds(0, 0)
 
 
 TITLES = ("Cold install", "Time to the first import", "`run` of `true`")
@@ -39,9 +39,15 @@ def one_round(tool: Contender) -> Round:
     first_import = timed(
         [*tool.run, "python", "-c", f"import {', '.join(tool.frameworks)}"], tool.variables, tool.folder
     )
+    return Round(install, Seconds(install.wall + first_import.wall, install.cpu + first_import.cpu))
+
+
+def starts(tools: list[Contender]) -> list[Seconds]:
+    """The tools take turns at each start, because a machine's speed drifts by more than they differ."""
     os.sync()
-    run = median(timed([*tool.run, str(shutil.which("true"))], tool.variables, tool.folder) for _ in range(STARTS))
-    return Round(install, Seconds(install.wall + first_import.wall, install.cpu + first_import.cpu), run)
+    true = str(shutil.which("true"))
+    turns = [[timed([*tool.run, true], tool.variables, tool.folder) for tool in tools] for _ in range(STARTS)]
+    return [median(times) for times in zip(*turns, strict=True)]
 
 
 def print_table(rounds: dict[str, list[Round]], clock: str) -> None:
@@ -70,8 +76,9 @@ def main() -> None:
         for number in range(1, max(1, options.rounds) + 1):
             for tool in tools:
                 rounds[tool.name].append(result := one_round(tool))
-                times = ", ".join(f"{name} {each.wall:.3g} s" for name, each in result._asdict().items())
-                print(f"round {number}, {tool.name}: {times}", file=sys.stderr)
+                print(f"round {number}, {tool.name}: installed in {result.install.wall:.3g} s", file=sys.stderr)
+        for tool, run in zip(tools, starts(tools), strict=True):
+            rounds[tool.name] = [each._replace(run=run) for each in rounds[tool.name]]
         print(f"{lock.platform.name}, {usable_cores()} cores")
         print_table(rounds, "wall")
         print_table(rounds, "cpu")

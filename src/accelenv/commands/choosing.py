@@ -55,7 +55,8 @@ def choose_target(workspace: Workspace, name: str, device: str | None = None, *,
     wanted = [target for target in known if target.device == device != "cpu"]
     if wanted and not any(system.platform in target.platforms for target in wanted):
         return wanted[0]  # so that the refusal names what the device needs
-    target, obstacle = fit.best_target(wanted or known, system, gpus.collect(workspace.environ))
+    facts = gpus.collect(workspace.environ) if any(each.device != "cpu" for each in known) else gpus.Gpus()
+    target, obstacle = fit.best_target(wanted or known, system, facts)
     if obstacle and device is None:
         if obstacle.is_wrong_build and any(each.cuda and each.cuda.torch for each in known):
             raise MachineCannot(f"Not run: {obstacle.problem}.", f"{obstacle.advice} `--device cpu` runs without it.")
