@@ -83,7 +83,7 @@ def test_it_notices_half_an_environment(chaos, monkeypatch):
 
 def test_it_notices_half_a_project_file(chaos, monkeypatch):
     half = "lambda files: [path.write_bytes(text[:-1]) for path, text in files.items()]"
-    sabotage(chaos, monkeypatch, f"from accelenv.project import saving; saving.write_files = {half}")
+    sabotage(chaos, monkeypatch, f"from accelenv.project import editing; editing.write_files = {half}")
     command = "remove" if "plots" in packages_of(project_files(chaos.projects[0])) else "add"
     with pytest.raises(AssertionError, match="neither old nor new"):
         chaos.step([Action(command)])
