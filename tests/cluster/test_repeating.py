@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,9 @@ def test_a_job_that_waits_runs_the_old_code_also_after_a_requeue(project):
     job = ticket(project.accelenv("submit", "tiny", *flags, "--", "python", "train.py").stdout)
 
     def has_finished():
-        # Slurm delays a requeued job by minutes.
-        subprocess.run(["scontrol", "update", f"JobId={job['job']}", "StartTime=now"], capture_output=True)
+        # Slurm delays a requeued job by minutes. But it kills one that starts in the second of its requeue.
+        subprocess.run(["scontrol", "update", f"JobId={job['job']}", "StartTime=now+2"], capture_output=True)
+        time.sleep(5)
         return (project.folder / "finished").exists()
 
     try:
