@@ -64,8 +64,10 @@ class Sources:
 
     def of_vendor(self, target: Target) -> Sources:
         """With the target's vendor's index as the only one."""
-        only = indexes.Index(self.vendor_address(target))
-        return replace(self, wheels=replace(self.wheels, main=only, extras=[], pinned={}))
+        return self.with_only(indexes.Index(self.vendor_address(target)))
+
+    def with_only(self, index: indexes.Index) -> Sources:
+        return replace(self, wheels=replace(self.wheels, main=index, extras=[], pinned={}))
 
     def for_installing(self) -> Sources:
         """With every index searched, since the lock's hashes decide which file is the right one."""

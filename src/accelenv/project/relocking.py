@@ -11,7 +11,7 @@ from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import write_files
 from accelenv.hardware.system import this_system
-from accelenv.locking import locker
+from accelenv.locking import locker, namesakes
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
 from accelenv.locking.task import Tools
 from accelenv.model.definition import Definition
@@ -177,6 +177,7 @@ def _lock(
             for warning in refusal.warnings:
                 messages.warn(warning)
             raise
+        namesakes.refuse(resolution.locks, held, sources)
     for note in resolution.notes:
         messages.report(note)
     for warning in resolution.warnings:

@@ -7,8 +7,7 @@ import os
 import tempfile
 import venv
 import zipfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,6 @@ import tomli_w
 
 from accelenv.base.addresses import Address
 from accelenv.base.errors import SourceUnavailable
-from accelenv.base.messages import some_of
 from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.platforms import Platform
 from accelenv.model.targets import Target
@@ -80,12 +78,11 @@ class UvResolver:
     def __init__(self, uv: Uv, refresh: bool) -> None:
         self._uv, self._must_refresh, self._has_refreshed = uv, refresh, False
         self._refusals = Refusals(uv.sources)
-        self._resolved: set[str] = set()
         self._written: dict[StandIn, str] = {}
 
     @property
     def warnings(self) -> list[str]:
-        return [*self._refusals.warnings, *self._refusals.namesakes(self._resolved)]
+        return self._refusals.warnings
 
     def resolve(self, problem: Problem) -> Solution:
         """Raises Unsatisfiable or NeedsBuild."""
@@ -111,7 +108,6 @@ class UvResolver:
         self._refusals.note_success()
         packages = read_toml(output_file).get("packages", [])
         for package in packages:
-            self._resolved.add(package["name"])
             for file in (*package.get("wheels", []), package.get("sdist", {})):
                 if "path" in file:
                     file["url"] = Path(os.path.normpath(output_file.parent / file.pop("path"))).as_uri()
@@ -204,26 +200,6 @@ class Refusals:
             for index in (wheels.in_order() if wheels.extras else ())
             if self._refusal(self._sources, index, "pip") == 401
         ]
-
-    def namesakes(self, packages: Collection[str]) -> Iterator[str]:
-        """Warnings for what a private index shares with the main one, where pip's rule lets the higher version win."""
-        wheels = self._sources.wheels
-
-        def has(index: Index, package: str) -> bool:
-            return self._status(self._sources, index.page(package)) == 200
-
-        def shared_by(index: Index, package: str) -> str:
-            return package if has(index, package) and has(wheels.in_order()[0], package) else ""
-
-        extras = wheels.extras if wheels.strategy != "first-index" else ()
-        for index in (each for each in extras if each.is_private and not has(each, "pip")):  # no copy of PyPI
-            with ThreadPoolExecutor(8) as pool:
-                shared = sorted(filter(None, pool.map(shared_by, [index] * len(packages), packages)))
-            if shared:
-                yield (
-                    f"Both {shown(index.url)} and the main index have {some_of(shared)}, and the highest version of "
-                    "either is taken. To take only the private one, name its index in UV_INDEX."
-                )
 
     def _refusal(self, sources: Sources, index: Index, package: str) -> int | None:
         if not index.url.startswith("http") or Address.of(index.url).is_public:

@@ -144,14 +144,29 @@ def test_private_index_wins_over_a_public_namesake(project, site, namesakes, pla
     assert "inhouse" not in project.accelenv("outdated", "tiny").stdout
 
 
-@pytest.mark.parametrize(
-    "variables", [{"PIP_EXTRA_INDEX_URL": "{}"}, {"UV_INDEX": "{}", "UV_INDEX_STRATEGY": "unsafe-best-match"}]
-)
-def test_highest_version_wins_where_the_users_tool_says_so(project, site, namesakes, variables):
-    site.accelenv.variables |= {name: value.format(namesakes) for name, value in variables.items()}
+@pytest.mark.parametrize("variable", ["PIP_EXTRA_INDEX_URL", "UV_INDEX"])
+def test_highest_version_wins_where_the_user_says_so(project, site, namesakes, variable):
+    site.accelenv.variables |= {variable: namesakes, "UV_INDEX_STRATEGY": "unsafe-best-match"}
     project.write("requirements.txt", "inhouse")
-    assert "the main index have inhouse, and the highest" in project.init().stderr
+    project.init()
     assert project.versions()["inhouse"] == "9.0"
+
+
+@pytest.mark.parametrize("line", ["inhouse", "inhouse==1.0"])
+def test_public_namesake_of_a_package_on_pips_extra_index_is_refused(project, site, namesakes, line):
+    site.accelenv.variables["PIP_EXTRA_INDEX_URL"] = namesakes
+    project.write("requirements.txt", line)
+    said = project.accelenv("init", "--target=tiny", status=2).stderr
+    assert f"{site.mirror.url}/*** has inhouse, but" in said  # the path may be a token
+    assert not (project.folder / "accelenv.lock").exists()
+
+
+def test_package_that_only_pips_extra_index_has_is_locked(project, site):
+    add_wheel(site.mirror.folder / "corp", "inhouse", "1.0")
+    site.accelenv.variables["PIP_EXTRA_INDEX_URL"] = f"{site.mirror.url}/corp"
+    project.write("requirements.txt", "inhouse")
+    project.init()
+    assert project.versions()["inhouse"] == "1.0"
 
 
 @pytest.mark.parametrize("path", ["/sekret", "/tok/sekret"])
