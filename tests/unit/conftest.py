@@ -85,8 +85,10 @@ class Site:
     def python(self, code, *arguments, **options):
         return self.accelenv("run", "tiny", *arguments, "--", "python", "-c", code, **options).stdout.strip()
 
-    def reopen_at(self, root):
+    def copy_to(self, root):
         """A site on copies of this one's folders."""
+        for name in ("mirror", "envs"):
+            shutil.copytree(self.root / name, root / name)
         return open_site(root)
 
     def installed(self):
@@ -124,9 +126,7 @@ def locked_once(tmp_path_factory):
 @pytest.fixture
 def site(locked_once, tmp_path):
     """Locked and not installed. Its mirror is at another address than the one it was locked through."""
-    for name in ("mirror", "envs"):
-        shutil.copytree(locked_once.root / name, tmp_path / name)
-    site = open_site(tmp_path)
+    site = locked_once.copy_to(tmp_path)
     yield site
     site.mirror.close()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.hardware import accelerators, fit, gpus
-from accelenv.hardware.system import System, require_platform, this_system
+from accelenv.hardware.system import System, this_system
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
 
@@ -71,8 +71,7 @@ def first_cpu_target(workspace: Workspace) -> str:
 
 
 def require_this_machine(workspace: Workspace, target: Target) -> None:
-    workspace.locks.require_served(target.name, this_system().platform)
-    require_platform(target, this_system().platform)
+    workspace.locks.require_machine(target.name, this_system().platform)
     if target.warning:
         messages.warn(target.warning)
 

@@ -58,7 +58,7 @@ def _usable_gpus(workspace: Workspace, target: Target, options: SuiteOptions) ->
         return gpus.Gpus()
     if not options.image and target.device != "cpu":
         # The wrong platform is a better reason than the missing GPU.
-        workspace.locks.for_machine(target.name, this_system().platform)
+        workspace.locks.require_machine(target.name, this_system().platform)
     facts = gpus.collect(workspace.environ)
     if not options.static:
         without = f"`accelenv test {target.name} --static` checks the packages without one, and `--simulate` does more."

@@ -64,10 +64,13 @@ class Locks(ABC):
         return [lock for target in self.targets for lock in self.of_target(target)]
 
     def for_machine(self, target: str, platform: str) -> Lock:
-        """For a machine of this platform, which is refused if the target doesn't serve it."""
+        self.require_machine(target, platform)
+        return self.lock(target, platform)
+
+    def require_machine(self, target: str, platform: str) -> None:
+        """Refuse a machine of a platform that the target doesn't serve."""
         self.require_served(target, platform)
         require_platform(targets.pick(target, self.targets), platform)
-        return self.lock(target, platform)
 
     def require_served(self, target: str, platform: str) -> None:
         if reason := self.unserved(target).get(platform):

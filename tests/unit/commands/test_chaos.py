@@ -18,13 +18,12 @@ STEPS, SEED = int(os.environ.get("CHAOS_STEPS", "12")), int(os.environ.get("CHAO
 @pytest.fixture(scope="module")
 def chaos(locked_once, tmp_path_factory):
     root = tmp_path_factory.mktemp("chaos")
-    subprocess.run(["cp", "-R", locked_once.root / "mirror", locked_once.root / "envs", root], check=True)
     (disk := root / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=48m", "tmpfs", disk]
     can_fill = sys.platform == "linux" and subprocess.run(mount).returncode == 0
     if not can_fill:
         warnings.warn("No tmpfs can be mounted here, so the chaos test runs without a full disk.", stacklevel=1)
-    site = locked_once.reopen_at(root)
+    site = locked_once.copy_to(root)
     site.accelenv.variables["ACCELENV_HOME"] = str(disk / "home")
     try:
         yield (chaos := Chaos(site, disk, SEED, can_fill))

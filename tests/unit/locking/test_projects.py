@@ -69,9 +69,7 @@ def add_frameworks(channel, index):
 @pytest.fixture(scope="module")
 def locked_frameworks(locked_once, tmp_path_factory):
     root = tmp_path_factory.mktemp("frameworks")
-    for name in ("mirror", "envs"):
-        shutil.copytree(locked_once.root / name, root / name)
-    site = locked_once.reopen_at(root)
+    site = locked_once.copy_to(root)
     add_frameworks(site.channel, site.index)
     with (site.envs / "targets.toml").open("a") as file:
         file.write(TARGETS)
@@ -86,9 +84,7 @@ def locked_frameworks(locked_once, tmp_path_factory):
 
 @pytest.fixture
 def project(locked_frameworks, tmp_path):
-    for name in ("mirror", "envs"):
-        shutil.copytree(locked_frameworks.root / name, tmp_path / name)
-    site = locked_frameworks.reopen_at(tmp_path)
+    site = locked_frameworks.copy_to(tmp_path)
     yield Project(site, tmp_path / "project")
     site.mirror.close()
 

@@ -22,9 +22,7 @@ from support.projects import Project
 def pack(locked_once, tmp_path_factory):
     """Of a project with every kind of package, made through a mirror with a login. The mirror is then closed."""
     root = tmp_path_factory.mktemp("packing")
-    for name in ("mirror", "envs"):
-        shutil.copytree(locked_once.root / name, root / name)
-    site = locked_once.reopen_at(root)
+    site = locked_once.copy_to(root)
     url = site.mirror.url.replace("://", "://me:hunter2@")
     site.accelenv.variables |= {"CONDA_CHANNEL_ALIAS": url, "PIP_INDEX_URL": f"{url}/simple"}
     add_source(site.index, "parser", "4.9", requires=["helper"])

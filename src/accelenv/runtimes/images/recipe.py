@@ -16,7 +16,7 @@ from accelenv.base.errors import AccelenvError, BadInput
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
-from accelenv.project import lock_file, lock_format, settings
+from accelenv.project import lock_file, lock_format
 from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
@@ -138,7 +138,7 @@ class Recipe:
         contents = {name: _with_unix_line_ends(path) for name, path in sorted(files.items())}
         if self.project:
             text = lock_format.excerpt(self._linux_locks)
-            settings.refuse_credentials_in_lock(text)
+            project_settings.refuse_credentials_in_lock(text)
             contents[f"{self._folder_of_lock}/{lock_file.NAME}"] = text.encode()
         # These stay byte for byte as they are, because the lock has their hash.
         contents |= {name: path.read_bytes() for name, path in sorted(self._local_sources.items())}
