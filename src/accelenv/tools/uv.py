@@ -23,10 +23,10 @@ from accelenv.knowledge.platforms import Platform
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.network import logins, stalls
-from accelenv.network.indexes import Index, IndexSettings
+from accelenv.network.indexes import IndexSettings
 from accelenv.network.session import shown
 from accelenv.network.sources import Sources
-from accelenv.tools import failures
+from accelenv.tools import failures, uv_settings
 
 # The user's other UV_* variables (constraints, overrides, find-links, ...) would change the result.
 _KEPT_VARIABLES = re.compile(
@@ -34,14 +34,13 @@ _KEPT_VARIABLES = re.compile(
     r"|HTTP_RETRIES|CONCURRENT_(DOWNLOADS|INSTALLS))"
 )
 _SETTINGS = "pip's or uv's settings"
-_LISTINGS_LAST = 600  # seconds, as PyPI itself asks. Many mirrors say nothing, and uv then asks for every page again
 
 
 @dataclass(frozen=True)
 class Uv:
     lease: Lease
     sources: Sources
-    reuse_listings: bool = False  # for many solves in a row: don't ask again within _LISTINGS_LAST
+    reuse_listings: bool = False  # for many solves in a row: don't ask the index again for some minutes
 
     def install(
         self,
@@ -170,7 +169,8 @@ class Uv:
     ) -> AbstractContextManager[processes.Child]:
         # In a private file and not on the command line, because an address can hold a password.
         configuration = self.lease.scratch / "uv.toml"
-        configuration.write_text(tomli_w.dumps({**_configuration(indexes, platform, self.reuse_listings), **settings}))
+        usual = uv_settings.configuration(indexes, platform, self.reuse_listings)
+        configuration.write_text(tomli_w.dumps({**usual, **settings}))
         variables = {
             name: value
             for name, value in self.sources.environ.items()
@@ -198,22 +198,3 @@ class Uv:
 
 def _from(indexes: IndexSettings) -> str:
     return f"from the Python index {' or '.join(shown(index.url) for index in indexes.in_order())}"
-
-
-def _configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bool) -> dict[str, Any]:
-    # The order counts for pip's indexes too: uv looks for a kept version only in the first that has it.
-    searched = list(dict.fromkeys(indexes.in_order()))
-
-    def entry(index: Index) -> dict[str, Any]:
-        row: dict[str, Any] = {"url": index.url, "default": index == searched[-1]}
-        if reuse_listings:  # uv lets this overrule --refresh
-            row["cache-control"] = {"api": f"max-age={_LISTINGS_LAST}", "files": "max-age=365000000, immutable"}
-        return row
-
-    return {
-        **indexes.uv_options,
-        "index": [*map(entry, searched)],
-        "allow-insecure-host": indexes.insecure_hosts,
-        "index-strategy": indexes.strategy,
-        "pip": {"python-platform": platform.uv_name},
-    }
