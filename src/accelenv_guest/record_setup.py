@@ -256,6 +256,7 @@ def _recovery(statement: ast.stmt) -> str:
 def main() -> None:
     with open(os.path.join(SCRATCH, "source")) as file:
         source = file.read()
+    sys.pycache_prefix = SCRATCH  # so that each import opens its source, which is then among the files read
     sys.argv, tempfile.tempdir = [SCRIPT, "egg_info"], SCRATCH
     sys.path.insert(0, FOLDER)
     finder = _StandInFinder()

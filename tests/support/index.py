@@ -28,6 +28,8 @@ class Index:
 
     def tools(self):
         releases = SimpleNamespace(described=list, measure=lambda *_: ([1, 1, 1], []), verdict=self._verdict)
+        releases.is_tied, releases.place_in_project = lambda name: False, lambda url: ""
+        releases.is_private = lambda name, version: False
         return Tools(self, self, releases, SimpleNamespace(found={}, commits=dict))
 
     def solve(self, platform, channels, specs, *_, **__):

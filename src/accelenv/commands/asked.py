@@ -32,7 +32,7 @@ def lines_for(lock: Lock, graph: Graph, workspace: Workspace) -> list[DirectRequ
         for node in nodes:
             # The target names every framework, also one that a project has only because another package needs it.
             is_recorded = lock.fitted and entry.origin == "target" and node in FRAMEWORK_OF
-            is_limit = entry.kind in ("constraint", "override", "python")
+            is_limit = entry.kind in ("constraint", "override", "exclusion", "python")
             found.append(DirectRequirement(node, entry, is_limit or (is_recorded and bool(graph.required_by[node]))))
     return list(dict.fromkeys(found))
 

@@ -11,6 +11,7 @@ from accelenv.commands.choosing import choose_target, lock_if_new, require_curre
 from accelenv.commands.option_flags import OptionFlags
 from accelenv.commands.targets import nearest_lock
 from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking.request import Upgrade
 from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
@@ -86,11 +87,11 @@ def _places_of(workspace: Workspace, names: Sequence[str]) -> list[Place]:
 
 
 def _held_back(locks: Iterable[Lock], upgrade: Upgrade, workspace: Workspace) -> list[str]:
-    """A line for each package that was named, and is still not at its newest release."""
+    """A line for each package that was named, or else each framework, that is still not at its newest release."""
     lines, seen = [], set[tuple[str, str, type]]()
-    for lock in locks if upgrade.packages else ():
+    for lock in locks if upgrade.packages or (upgrade.everything and workspace.project) else ():
         graph = Graph(lock)
-        nodes = [graph.nodes[name] for name in map(graph.find, sorted(upgrade.packages)) if name]
+        nodes = [graph.nodes[name] for name in map(graph.find, sorted(upgrade.packages or FRAMEWORK_OF)) if name]
         unseen = {(node.name, node.version, type(node.package)) for node in nodes} - seen
         seen |= unseen
         try:

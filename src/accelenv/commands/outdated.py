@@ -12,8 +12,6 @@ from typing import Any
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
-from rattler import MatchSpec, VersionSpec
-from rattler import Version as CondaVersion
 
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import AccelenvError, SourceUnavailable
@@ -23,6 +21,7 @@ from accelenv.commands.choosing import choose_target
 from accelenv.commands.targets import nearest_lock
 from accelenv.commands.tree import lack_of_edges
 from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.locking.conda_side import admits
 from accelenv.locking.newest import Newest, Newests
 from accelenv.model.graph import Graph, Node
 from accelenv.model.lock import Lock
@@ -108,7 +107,7 @@ class _Survey:
     def _lines(self, node: Node, newest: str) -> Iterator[str]:
         for entry in (each.entry for each in self._asked if each.node == node.name):
             if entry.kind == "conda":
-                is_limit = _conda_excludes(entry.text, newest)
+                is_limit = not admits(entry.text, newest)
             elif entry.kind == "python":
                 is_limit = _excludes(SpecifierSet(entry.text), newest)
             else:
@@ -120,7 +119,7 @@ class _Survey:
         for package in self._lock.conda:
             for spec in (*package.depends, *package.constrains):
                 is_about_it = not isinstance(node.package, Wheel) and conda_name(spec) == node.package.name
-                if is_about_it and _conda_excludes(spec, newest):
+                if is_about_it and not admits(spec, newest):
                     yield f"{package.name} needs {spec}"
         for name in self._graph.required_by[node.name]:
             lines = [
@@ -167,8 +166,3 @@ def _excludes(versions: SpecifierSet, version: str) -> bool:
         return not versions.contains(Version(version), prereleases=True)
     except InvalidVersion:  # one of conda's
         return False
-
-
-def _conda_excludes(spec: str, version: str) -> bool:
-    versions = MatchSpec(spec).version
-    return bool(versions) and not VersionSpec(str(versions)).matches(CondaVersion(version))

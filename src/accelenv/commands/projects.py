@@ -20,16 +20,18 @@ from accelenv.commands.option_flags import OptionFlags, choose_files
 from accelenv.environments import unlocked
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
+from accelenv.knowledge import servers
 from accelenv.knowledge.names import package_name
 from accelenv.locking.addressed import AddressedPackages
 from accelenv.locking.request import Upgrade
 from accelenv.model import definition as checks
 from accelenv.model import targets
 from accelenv.model.packages import GIT_COMMIT, conda_name
-from accelenv.model.requirement import Kind, Requirement
-from accelenv.project import editing, projects, relocking
+from accelenv.model.requirement import PUBLIC, Dependencies, Kind, Requirement
+from accelenv.project import editing, freshness, projects, relocking
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
+from accelenv.project.projects import Project
 from accelenv.project.relocking import Relocked
 from accelenv.project.workspace import Workspace
 from accelenv.repository import dependencies as repository
@@ -74,7 +76,7 @@ def add(
         _checked(workspace, file, each.strip(), conda) for each in packages
     ]
     if files:
-        listed = _listed_in(files, file.root, workspace.environ)
+        listed = _listed_in(files, file.project, workspace.environ)
         lines = listed.wheels + [_of_addressed(workspace, file.root, entry) for entry in listed.addressed]
         wanted["dependencies"] += [_valid(line, False) for line in lines]
         wanted["conda"] += [_valid(line, True) for line in listed.conda]
@@ -214,12 +216,14 @@ class Listed(NamedTuple):
     addressed: list[Requirement]  # their names and commits are still to be found
 
 
-def _listed_in(files: Sequence[str], root: Path, environ: Mapping[str, str]) -> Listed:
+def _listed_in(files: Sequence[str], project: Project, environ: Mapping[str, str]) -> Listed:
     """For `add -r`. The files' lines are copied once, and the files aren't followed."""
-    declared = repository.read(root, [str(Path(name).absolute()) for name in files], (), (), environ)
+    declared = repository.read(project.root, [str(Path(name).absolute()) for name in files], (), (), environ)
+    followed = freshness.dependencies_of(project, None)
     if declared.faults:
         lines = [f"{fault.place}: {fault.text[:100]!r} {fault.problem}." for fault in declared.faults]
         raise BadInput("\n".join(lines[:20]), "Correct that, and run the command again. Nothing was added.")
+    _refuse_other_sources(declared, followed)
     limits = [each for each in declared.entries if each.kind == "constraint" and not Pep508(each.text).marker]
     listed, used = Listed([], [], []), set()
     for entry in declared.entries:
@@ -234,15 +238,31 @@ def _listed_in(files: Sequence[str], root: Path, environ: Mapping[str, str]) -> 
             listed.addressed.append(entry)
             used.add(entry)
         elif entry.kind == "conda" and not entry.marker and entry.package != "python":
-            listed.conda.append(entry.text)
+            listed.conda.append(entry.spec)
             used.add(entry)
     if not any(listed):
         raise BadInput(f"{messages.some_of(files)} names no package.", "Name a file that lists packages.")
     for note in declared.notes:
         messages.report(note)
-    if unused := [f"{entry.text} ({entry.place})" for entry in declared.entries if entry not in used]:
+    if unused := [
+        f"{entry.text} ({entry.place})" for entry in declared.entries if entry not in {*used, *followed.entries}
+    ]:
         messages.warn(
             f"LEFT OUT, as `add` can't record such lines: {messages.some_of(unused)}. "
             "`accelenv init --from FILE` follows the whole of a file."
         )
     return listed
+
+
+def _refuse_other_sources(declared: Dependencies, followed: Dependencies) -> None:
+    """The settings can't hold these, and without them a name could stand for another package."""
+    known = {each._replace(place="") for each in followed.indexes}
+    places = [each.place for each in declared.indexes if each.url != PUBLIC and each._replace(place="") not in known]
+    for entry in declared.entries:
+        if entry.hashes or entry.channel or (entry.kind == "channel" and not servers.is_usual_channel(entry.text)):
+            places.append(entry.place)
+    if places:
+        raise BadInput(
+            f"{places[0]} names an index, a channel or a hash, which `add` can't record.",
+            "Follow the file instead: add it to `files` in [tool.accelenv], and run `accelenv lock`.",
+        )

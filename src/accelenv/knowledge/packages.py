@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from typing import Any
 
 from accelenv.knowledge import add_ons, names
@@ -23,8 +24,19 @@ NEEDED_LIBRARIES: dict[str, str] = _TABLE["needed_libraries"]
 
 CHOOSE_A_BUILD = {canonical_name(name) for name in _TABLE["conda"]["choose_a_build"].split()}
 OF_A_MACHINE = {canonical_name(name) for name in _TABLE["conda"]["of_a_machine"].split()}
-USUAL_CHANNELS: str = _TABLE["conda"]["usual_channels"]
+SAME_ON_PYPI = {canonical_name(name) for name in _TABLE["conda"]["same_on_pypi"].split()}
 PYPI_NAMES: dict[str, str] = {
     **{name: plain_name(name) for name in (*names.CONDA_TORCHES, *TENSORFLOWS[1:])},
     **_TABLE["conda"]["names"],
 }
+
+
+def is_built_for_hardware(name: str) -> bool:
+    listed = (*FRAMEWORK_OF, *add_ons.PREBUILT, *add_ons.WITH_KERNELS, *_TABLE["built_for_hardware"].split())
+    return name in listed or names.is_gpu_runtime(name) or name.startswith("pytorch-triton")
+
+
+def is_hardware_tag(name: str, local_version: str) -> bool:
+    """Any other local version, such as +corp1, is somebody's own build."""
+    is_of_words = local_version[:1].isalpha() and re.fullmatch(_TABLE["hardware_tag"], local_version.lower()[:100])
+    return bool(is_of_words) and is_built_for_hardware(name)

@@ -17,8 +17,8 @@ from accelenv.base import secrets
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import canonical_name
 from accelenv.locking import releases
-from accelenv.model.packages import Wheel
-from accelenv.model.requirement import Requirement, SourcePackage
+from accelenv.model.packages import GIT_COMMIT, Wheel
+from accelenv.model.requirement import Requirement, SourcePackage, git_key
 from accelenv.network.downloads import Downloads
 from accelenv.repository import local_sources, source_package
 from accelenv.tools import cloning
@@ -53,9 +53,9 @@ class AddressedPackages:
 
     def _from_git(self, address: str) -> AddressedPackage:
         repository, revision, folder = cloning.split_address(address)
-        checkout, commit = cloning.checkout(
-            self._uv.lease, self._uv.sources, repository, self._commits.get(address) or revision
-        )
+        keys = address, git_key(repository, revision or ""), git_key(repository, None)
+        known = next(filter(None, map(self._commits.get, keys[:1] if GIT_COMMIT.fullmatch(address) else keys)), None)
+        checkout, commit = cloning.checkout(self._uv.lease, self._uv.sources, repository, known or revision)
         exact = f"git+{repository}@{commit}" + (f"#subdirectory={folder}" if folder else "")
         return self._of_source(checkout / folder, Wheel("", "", commit, "", git=exact))
 

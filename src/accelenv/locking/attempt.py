@@ -43,6 +43,7 @@ class Fit:
     gpu_support: list[GpuSupport] = field(default_factory=list)
     completions: dict[str, str] = field(default_factory=dict)  # added lines, each with the framework that it completes
     deployed: set[str] | None = None  # the part of the solution that isn't only for development, if any is
+    own_builds: set[str] = field(default_factory=set)  # those for which conda's build or a twin must not stand in
     why_not_on_gpu: str = ""  # the solver's reason, if a framework's CUDA libraries didn't fit
     better_python: str = ""  # one for which conda has this torch's CPU build
     notes: list[str] = field(default_factory=list)
@@ -67,12 +68,20 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
     def texts(kind: str) -> list[str]:
         return [entry.text for entry in entries if entry.kind == kind]
 
-    own = {entry.package for entry in entries}
-    skipped = [name for name in task.options.skip if name not in own]
+    own = {entry.package for entry in entries if entry.origin != "lock"}
     problem = Problem(
-        task.base.target, plan.platform, conda.python_version, overrides=texts("override"), excluded=skipped
+        task.base.target,
+        plan.platform,
+        conda.python_version,
+        # An override replaces a requirement even where its own marker is false, which removes the package.
+        overrides=[entry.text for entry in task.entries if entry.kind == "override"],
+        excluded=[*(name for name in task.options.skip if name not in own), *map(package_name, texts("exclusion"))],
+        settings=task.resolver_settings,
+        of_target=set(task.base.distributions) - own,
     )
-    fit = Fit(task, plan, conda, Resolver(tools, plan, problem))
+    hashed = [entry for entry in entries if entry.hashes or entry.release_hashes]
+    fit = Fit(task, plan, conda, Resolver(tools, plan, problem, hashed))
+    fit.own_builds = {entry.package for entry in hashed if entry.hashes}
     fit.warnings += conda.warnings
     if conda.as_wheels:
         fit.notes.append(
@@ -93,6 +102,9 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
     constraints = [*texts("constraint"), *frameworks.tensorflow_twins(asked)]
     forced = _find_versions(fit, requirements, constraints, frameworks.caps(task))
     frameworks.require_cuda_build(task, fit.versions)
+    fit.own_builds |= {name for name, version in fit.versions.items() if tools.releases.is_tied(name) or "+" in version}
+    if taken := sorted(fit.own_builds.intersection(conda.fixed) & set(fit.direct)):
+        raise NoSolution(f"  The conda packages bring their own build of {', '.join(taken)}.", taken)
     if "numpy" in conda.fixed and not plan.conda_numpy_1 and any("numpy" in each.lower() for each in forced):
         return attempt(task, plan._replace(conda_numpy_1=True), tools)  # it was conda's choice, not the project's
     present = {*task.options.skip, *own, *(package.name for package in conda.packages)}
@@ -113,6 +125,8 @@ def stand_in_for_addressed(entries: list[Requirement], fit: Fit, tools: Tools) -
         name, metadata, python = package.wheel.name, package.metadata, fit.conda.python_version
         if name in fit.task.options.skip and entry.origin == "file":
             continue
+        if entry.hashes and package.wheel.sha256 not in entry.hashes:
+            raise NoSolution(f"  The file of {name} has none of the hashes that {entry.place} gives.", [name])
         plain.append(Requirement("pip", f"{name}[{','.join(entry.extras)}]", entry.place, origin=entry.origin))
         if any(each.wheel.name == name for each in fit.addressed):
             continue
@@ -177,7 +191,8 @@ def _suit_to_hardware(
         needed["torch"] = ""
 
     failure = None
-    for tensorflow in frameworks.tensorflow_to_keep(task, versions, asked) or [""]:
+    names = frameworks.tensorflow_to_keep(task, versions, asked)
+    for tensorflow in [name for name in names if name in fit.own_builds] or names or [""]:
         twins = _keep_one_tensorflow(fit, tensorflow, versions)
         support = frameworks.gpu_support(task, versions, tensorflow)
         extras = frameworks.conveniences(task, fit.plan, versions)
@@ -224,6 +239,8 @@ def _take_cpu_torch(fit: Fit, tools: Tools) -> list[str]:
     """Where the target's torch is conda's CPU build, take that. Returns what the wheel required and is still needed."""
     task, versions, resolver = fit.task, fit.versions, fit.resolver
     if "torch" not in versions or "torch" not in task.base.provided or "torch" in resolver.stood_in:
+        return []
+    if fit.own_builds.intersection(_FROM_CONDA_WITH_TORCH):
         return []
     torch = f"torch {versions['torch']}"
     # A compiled wheel is linked to the libraries of torch's own wheel. The target's own are known to work.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from rattler import MatchSpec, Version, VersionSpec
 
 from accelenv.base import messages
 from accelenv.base.errors import Unsolvable
-from accelenv.knowledge import names
+from accelenv.knowledge import names, servers
 from accelenv.knowledge import packages as knowledge
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
 from accelenv.knowledge.names import package_name
@@ -130,14 +131,21 @@ def solve(
     cut_off: Sequence[str] = (),
 ) -> list[CondaPackage]:
     kept = list({each.name: each for each in task.preferred_conda if each.channel in task.channels}.values())
-    if task.trusts_earlier and (found := _from_kept(specs, constraints, kept)) is not None:
+    if task.trusts_earlier and not task.favoured_conda and (found := _from_kept(specs, constraints, kept)) is not None:
         return found
     question = json.dumps([platform, task.channels, specs, constraints, cut_off, [each.sha256 for each in kept]])
     if question not in tools.conda_answers:
         known = kept if task.trusts_earlier else task.base.conda
         try:
             tools.conda_answers[question] = tools.conda.solve(
-                platform, task.channels, specs, kept, known, constraints=constraints, cut_off=cut_off
+                platform,
+                task.channels,
+                specs,
+                kept,
+                known,
+                constraints=constraints,
+                cut_off=cut_off,
+                favoured=task.favoured_conda,
             )
         except Unsolvable as error:
             tools.conda_answers[question] = NoSolution(messages.quote(error.problem), error.names)
@@ -157,12 +165,14 @@ def _from_kept(specs: Sequence[str], constraints: Sequence[str], kept: list[Cond
 
 
 def _matches(text: str, package: CondaPackage) -> bool:
-    spec = MatchSpec(text)
-    return _admits(spec, package.version) and (not spec.build or fnmatch.fnmatchcase(package.build, str(spec.build)))
+    build, channel = MatchSpec(text).build, re.search(r'channel="([^"]*)"', text)
+    is_that_build = not build or fnmatch.fnmatchcase(package.build, str(build))
+    return admits(text, package.version) and is_that_build and (not channel or channel[1] == package.channel)
 
 
-def _admits(spec: MatchSpec, version: str) -> bool:
-    return not spec.version or bool(VersionSpec(str(spec.version)).matches(Version(version)))
+def admits(spec: str, version: str) -> bool:
+    versions = MatchSpec(spec).version
+    return not versions or bool(VersionSpec(str(versions)).matches(Version(version)))
 
 
 def _python_spec(task: Task, plan: Plan) -> str:
@@ -172,56 +182,84 @@ def _python_spec(task: Task, plan: Plan) -> str:
     return f"python={plan.python}" if len(allowed) == len(PATCHES) else f"python>={allowed[0]},<={allowed[-1]}"
 
 
+def with_channels(task: Task, listed: Sequence[str], tools: Tools) -> Task:
+    """With the channels that its files list. One after conda-forge matters only for a package that is lacking."""
+    own = [name for name in listed if not servers.is_usual_channel(name)]
+    leading = itertools.takewhile(lambda name: name not in task.definition.channels, listed)
+    before = [name for name in leading if name in own and name not in servers.CHANNELS_AFTER_CONDA_FORGE]
+    entries = [each for each in task.entries if each.kind == "conda"]
+    task = task._replace(channels_before=before if entries else [])
+    task = task._replace(channels_after=[each.channel for each in entries if each.channel])
+    if set(own) - set(task.channels):
+        offers = _survey(entries, task, task.base.platform, tools)
+        if any(not (offer or _wheel_name(entry.package, None)) for entry, offer in zip(entries, offers, strict=True)):
+            return task._replace(channels_after=[*own, *task.channels_after])
+    return task
+
+
+def _survey(entries: list[Requirement], task: Task, platform: Platform, tools: Tools) -> list[Offer | None]:
+    """Each line is asked about once, though a refusal tries them in many sets."""
+    known = tools.conda_answers.setdefault(json.dumps([platform, task.channels]), {})
+    if new := list(dict.fromkeys(entry.spec for entry in entries if entry.spec not in known)):
+        known.update(zip(new, tools.conda.survey(platform, task.channels, new), strict=True))
+    return [known[entry.spec] for entry in entries]
+
+
 def _sorted_out(
     entries: list[Requirement], task: Task, plan: Plan, tools: Tools
 ) -> tuple[list[str], list[Requirement], list[str]]:
     """Which lines stay with conda, which become wheels, and what the user must be told of it."""
-    question = json.dumps([plan.platform, task.channels, [entry.text for entry in entries]])
-    if entries and question not in tools.conda_answers:
-        tools.conda_answers[question] = tools.conda.survey(plan.platform, task.channels, [e.text for e in entries])
-    specs, as_wheels, warnings, lacking, unpinned = [], [], [], [], []
-    for entry, offer in zip(entries, tools.conda_answers.get(question, []), strict=True):
+    specs, as_wheels, lacking, unpinned, left_out = [], [], {}, [], []
+    for entry, offer in zip(entries, _survey(entries, task, plan.platform, tools), strict=True):
         name, is_own = entry.package, entry.origin == "settings"
         is_served = offer is not None and any(_runs_on(depends, plan.python) for depends in offer.matching)
+        if offer and offer.newest.channel not in task.definition.channels:
+            entry = entry._replace(channel=offer.newest.channel)
+        names_a_build = bool(entry.channel or (entry.build and not entry.exported))
         needs_framework = offer is not None and any(package_name(each) in _FRAMEWORKS for each in offer.newest.depends)
-        wants_wheel = needs_framework or (not is_own and (plan.conda_as_wheels or not is_served))
-        if name != "pip" and wants_wheel and (wheel := _wheel_for(entry, offer, tools)):
+        wants_wheel = needs_framework or (not is_own and (not is_served or (plan.conda_as_wheels and name != "pip")))
+        if wants_wheel and not names_a_build and (wheel := _wheel_for(entry, offer, tools)):
             as_wheels.append(wheel)
             tools.wheel_names[name] = wheel.package
-            if offer is None:
-                warnings.append(
-                    f"conda has no {name} ({entry.place}), so the Python index's package of that name is taken."
-                )
-        elif is_served and not entry.exported:
-            specs.append(entry.text)
-        elif offer and entry.exported and not _is_pythons(entry, offer):
-            specs.append(offer.newest.name)  # its version was a solver's choice, to go with another channel's builds
+        elif is_served:
+            specs.append(entry.spec)
+        elif not entry.exported or entry.channel or _is_pythons(entry, offer):
+            lacking[name] = _lack(entry, offer, plan.python)
+        elif offer:  # a library, whose version was a solver's choice, to go with another channel's builds
+            specs.append(offer.newest.name)
             unpinned.append(name)
-        elif offer and not is_own and (nearest := _nearest(entry, offer, is_served)):
-            specs.append(nearest[0])
-            warnings += nearest[1]
-        elif entry.exported:
-            warnings.append(f"LEFT OUT: neither conda nor the Python index has {entry.text} ({entry.place}).")
         else:
-            lacking.append(name)
-    if unpinned:
-        warnings.append(f"PIN NOT MET: the exported versions of these are left to the solver: {', '.join(unpinned)}.")
+            left_out.append(name)
     if lacking:
-        raise NoSolution(
-            f"  The channels have no {', '.join(lacking)} of that version for Python {plan.python}.", lacking
+        raise NoSolution("\n".join(lacking.values()), lacking)
+    warnings = [
+        f"{what}: {messages.some_of(names, 20)}."
+        for what, names in (
+            ("The channels lack the exported builds of these libraries, so the solver chose them", unpinned),
+            ("LEFT OUT, as the channels lack these libraries of the export", left_out),
         )
+        if names
+    ]
     return specs, as_wheels, warnings
 
 
+def _lack(entry: Requirement, offer: Offer | None, python: str) -> str:
+    if offer is None:
+        hint = "" if entry.channel else f" If it is the Python index's {entry.package}, list it under `pip:`."
+        return f"  The channels have no {entry.package}.{hint}"
+    newest = messages.some_of(offer.versions[::-1], 5)
+    return f"  The channels have no {entry.spec}{f' for Python {python}' * bool(offer.matching)}. They have {newest}."
+
+
 def _runs_on(depends: list[str], python: str) -> bool:
-    on_python = [MatchSpec(each) for each in depends if package_name(each) == "python"]
-    return all(any(_admits(spec, f"{python}.{patch}") for patch in (0, 39)) for spec in on_python)
+    on_python = [each for each in depends if package_name(each) == "python"]
+    return all(any(admits(spec, f"{python}.{patch}") for patch in (0, 39)) for spec in on_python)
 
 
 def _wheel_name(name: str, offer: Offer | None) -> str | None:
-    """None for a program or a library that is not Python's, even if the Python index has something of its name."""
-    if name in knowledge.PYPI_NAMES or offer is None:
-        return knowledge.PYPI_NAMES.get(name, name)
+    """PyPI's name for the same project, if that is known. A name alone may be a stranger's there."""
+    if name in knowledge.PYPI_NAMES or name in knowledge.SAME_ON_PYPI or offer is None:
+        return knowledge.PYPI_NAMES.get(name, name if name in knowledge.SAME_ON_PYPI else None)
     provides = offer.newest.provides
     is_own_name = name in provides or f"{name}-cpu" in provides  # the latter only names conda's build, as in open3d
     return name if is_own_name else next(iter(provides), None)
@@ -234,17 +272,6 @@ def _wheel_for(entry: Requirement, offer: Offer | None, tools: Tools) -> Require
     return wheel if exists else None
 
 
-def _is_pythons(entry: Requirement, offer: Offer) -> bool:
-    return offer.newest.name != "pip" and bool(_wheel_name(entry.package, offer))
-
-
-def _nearest(entry: Requirement, offer: Offer, is_served: bool) -> tuple[str, list[str]] | None:
-    """A looser spec for a system library or a program, whose exact version was often only another channel's."""
-    name = offer.newest.name
-    if _is_pythons(entry, offer):
-        return (entry.text, []) if is_served else None
-    major = re.search(r"\d+", str(MatchSpec(entry.text).version or ""))
-    if name == "pip" or (major and any(version.partition(".")[0] == major[0] for version in offer.versions)):
-        spec = name if name == "pip" or not major else f"{name}={major[0]}"
-        return spec, [f"PIN NOT MET: the channels have no {entry.text} ({entry.place}), so {spec} is taken."]
-    return None
+def _is_pythons(entry: Requirement, offer: Offer | None) -> bool:
+    """Code may import it, so it is never plumbing."""
+    return bool(_wheel_name(entry.package, offer)) if offer else "py" in entry.build or not entry.build

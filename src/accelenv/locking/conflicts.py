@@ -29,7 +29,7 @@ class Conflict(NamedTuple):
 
 
 def _line(entry: Requirement) -> str:
-    return f"{entry.place}: python{entry.text}" if entry.kind == "python" else f"{entry.place}: {entry.text}"
+    return f"{entry.place}: python{entry.text}" if entry.kind == "python" else f"{entry.place}: {entry.spec}"
 
 
 def conflict_of(failure: NoSolution, entries: Sequence[Requirement], tools: Tools) -> Conflict:
@@ -96,6 +96,8 @@ def refusal(task: Task, faults: Sequence[Fault], found: Sequence[Conflict], comm
         ways.append("choose a Python with `--python 3.N`")
     if any("torch" in conflict.names for conflict in found):
         ways.append("choose another torch with `--torch VERSION`")
-    if task.options.as_of:
-        ways.append(f"allow releases after {task.options.as_of} with `accelenv lock --as-of DATE` or `--latest`")
+    if locks := {entry.place for conflict in found for entry in conflict.entries if entry.origin == "lock"}:
+        ways.append(f"pass over {min(locks)} with `{command} --latest`")
+    elif task.options.as_of:
+        ways.append(f"go past the date {task.options.as_of} with `{command} --latest` or `--as-of DATE`")
     return Refusal(f"The project can't be locked for {task.base}.\n" + "\n\n".join(parts), ", or ".join(ways) + ".")

@@ -74,7 +74,7 @@ def _contents(fit: Fit, tools: Tools) -> tuple[list[CondaPackage], list[Wheel]]:
     def is_superseded(package: CondaPackage) -> bool:
         return any(
             name in (wheel.name for wheel in addressed)
-            or (name in needed and not _same(version, needed[name]["version"]))
+            or (name in needed and (name in fit.own_builds or not _same(version, needed[name]["version"])))
             for name, version in package.provides.items()
         )
 
@@ -112,6 +112,8 @@ class _Files:
             raise BadInput(f"The index gives no sha256 for {file_name(file)}.", "Lock through one that does.")
         index = target.vendor.name if target.vendor and name in target.vendor.packages else ""
         wheel = Wheel(name, package["version"], sha256, file_name(file), vendor=index)
+        if path := self._releases.place_in_project(file["url"]):  # so that images and packs take it along
+            wheel = wheel._replace(path=path, file="")
         if not built:
             known = self._known.get(wheel.file)
             is_known = known and known.sha256 == sha256 and known.build

@@ -55,6 +55,7 @@ def _lock(task: Task, tools: Tools, reported: Sequence[Reported]) -> Lock:
     conda = Lock(definition.target, definition.platform, packages)
     plan = Plan(definition.platform, conda.python_version.rpartition(".")[0])
     problem = Problem(definition.target, definition.platform, conda.python_version, wheels_only=[":all:"])
+    problem = problem._replace(of_target=task.base.distributions)
     choice = conda_side.CondaChoice(definition.conda, packages, [], [])
     fit = Fit(task, plan, choice, Resolver(tools, plan, problem), reported=list(reported))
     for name, version in conda.provided.items():

@@ -38,7 +38,7 @@ class GpuSupport(NamedTuple):
 
 
 def named_in(entries: Sequence[Requirement]) -> set[str]:
-    asked = (entry for entry in entries if entry.kind not in ("constraint", "override"))
+    asked = (entry for entry in entries if entry.kind not in ("constraint", "override", "exclusion"))
     return {FRAMEWORK_OF[entry.package] for entry in asked if entry.package in FRAMEWORK_OF}
 
 
@@ -92,7 +92,10 @@ def from_target(task: Task, plan: Plan, asked: Sequence[Pep508]) -> list[str]:
     if "keras" in named | families and not (named | families) & set(BACKENDS):
         families.add("tensorflow")  # the one backend that every Keras has
     on_tested_python = task.base.python_version.startswith(f"{plan.python}.")
-    is_exact = plan.whole_set and on_tested_python and not (plan.date or task.options.latest or named & families)
+    is_moved = task.uncapped or any(Version(task.ceilings.get(n, v)) > Version(v) for n, v in defaults(task).items())
+    is_exact = (
+        plan.whole_set and on_tested_python and not (plan.date or task.options.latest or named & families or is_moved)
+    )
     of_conda = [PYPI_NAMES.get(name, name) for name in map(package_name, task.definition.conda)]
     found = []
     for wanted in [
@@ -131,10 +134,12 @@ def conveniences(task: Task, plan: Plan, versions: Mapping[str, str]) -> list[st
 
 def caps(task: Task) -> dict[str, str]:
     """No framework is newer than the tested one, unless the project needs that. Newer ones can need another CUDA."""
-    found = {}
-    for name, version in ({} if task.options.latest else defaults(task)).items():
-        for each in TENSORFLOWS if name in TENSORFLOWS else [name]:
-            found[each] = f"{each}<={version}"
+    found: dict[str, str] = {}
+    for name, tested in ({} if task.options.latest else defaults(task)).items():
+        twins = TENSORFLOWS if name in TENSORFLOWS else [name]
+        kept = [version for each in twins if (version := task.ceilings.get(each))]  # it never goes back down
+        if FRAMEWORK_OF[name] not in task.uncapped:
+            found |= {each: f"{each}<={max(Version(Version(v).public) for v in (tested, *kept))}" for each in twins}
     return found
 
 

@@ -19,15 +19,17 @@ from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.knowledge import torch_builds
 from accelenv.knowledge.cuda import Cuda
 from accelenv.knowledge.names import canonical_name
-from accelenv.knowledge.platforms import PLATFORMS
-from accelenv.locking import conflicts, contents, definitions, frameworks, search
+from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.knowledge.platforms import PLATFORMS, version_numbers
+from accelenv.locking import conda_side, conflicts, contents, definitions, frameworks, search
 from accelenv.locking.attempt import Fit
+from accelenv.locking.pins import Pins
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
 from accelenv.locking.requirements import Requirements
 from accelenv.locking.task import NoSolution, Task, Tools
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage
-from accelenv.model.requirement import Fault
+from accelenv.model.requirement import Fault, Requirement
 from accelenv.model.targets import Target
 
 Step = Callable[[str], AbstractContextManager[object]]
@@ -41,6 +43,14 @@ def lock(request: Request, tools: Tools, step: Step = contextlib.nullcontext) ->
 class _Locker:
     def __init__(self, request: Request, tools: Tools, step: Step) -> None:
         self._request, self._options, self._tools, self._step = request, request.options, tools, step
+        self._resolver_settings = dict(request.dependencies.resolver_settings)
+        if self._options.as_of or self._options.latest:
+            self._resolver_settings.pop("exclude-newer", None)
+        elif day := re.match(r"\d{4}-\d\d-\d\d", str(self._resolver_settings.get("exclude-newer"))):
+            with contextlib.suppress(ValueError):  # uv then says what is wrong with it
+                self._options = self._options._replace(as_of=datetime.date.fromisoformat(day[0]))
+            self._resolver_settings["exclude-newer"] = str(self._resolver_settings["exclude-newer"]).replace(" ", "T")
+        self._pins: dict[str, Pins] = {}  # of another tool's lock, by platform
         self._lead: Fit | None = None  # the first fit, whose Python and versions the others follow
         self._date: datetime.date | None = None
         self._notes: list[str] = list(request.dependencies.notes)
@@ -99,9 +109,10 @@ class _Locker:
                 break  # a lock for Arm alone is not what someone on another machine has asked for
             task = self._task(variant, base)
             try:
-                outcomes[str(base)] = self._fit(task) if _asks_for_more(task) else None
+                outcomes[str(base)] = self._fit(task) if _asks_for_more(task, variant) else None
                 is_any_served = True
             except NoSolution as failure:
+                task = self._holding_pins(task)
                 first_failure = first_failure or task
                 # It goes into the lock, which names no mirror.
                 failure.reason = re.sub(r"\w+://[^\s,`)]+", "...", failure.reason)
@@ -112,35 +123,75 @@ class _Locker:
 
     def _task(self, variant: Variant, base: Lock) -> Task:
         dependencies, options = self._request.dependencies, self._options
-        wanted = Requirements([*dependencies.entries, *variant.requirements, *variant.dev_requirements], options)
+        entries = list(dependencies.entries)
+        if dependencies.preferred_python and not options.python:
+            entries.append(Requirement("python", f"=={dependencies.preferred_python}.*", ".python-version"))
+        wanted = Requirements([*entries, *variant.requirements, *variant.dev_requirements], options)
         self._notes += wanted.notes
         self._warnings += wanted.warnings
         faults = options.unskipped(dependencies.faults) + self._fetch_addressed(wanted)
-        deployed = Requirements([*dependencies.entries, *variant.requirements], options).entries
-
-        earlier = None if variant.upgrade.everything else variant.earlier
-        lead = self._lead if self._lead and frameworks.are_tested_alike(base, self._lead.task.base) else None
-        preferred = {} if options.latest else dict(base.distributions)
-        preferred |= lead.versions if lead else {}
-        preferred |= earlier.distributions if earlier else {}
-        known = [base, earlier] if earlier else [base]
-        freed = _freed(known, variant.upgrade)
-        pythons = [dependencies.preferred_python, _python_of(earlier, base), lead.plan.python if lead else ""]
+        deployed = Requirements([*entries, *variant.requirements], options).entries
         task = Task(
             variant.definition,
             base,
             wanted.entries,
             options,
-            {name: version for name, version in preferred.items() if name not in freed},
-            _kept_conda(known, variant.upgrade),
-            list(filter(None, pythons)),
-            earlier,
-            variant.trusts_earlier,
-            [each for each in deployed if each in wanted.entries] if variant.dev_requirements else None,
+            trusts_earlier=variant.trusts_earlier,
+            deployed_entries=[each for each in deployed if each in wanted.entries]
+            if variant.dev_requirements
+            else None,
+            resolver_settings=self._resolver_settings,
         )
+        task = conda_side.with_channels(self._with_preferences(task, variant), wanted.channels, self._tools)
         if faults:
             raise self._refusal(task, faults)
         return task
+
+    def _with_preferences(self, task: Task, variant: Variant) -> Task:
+        """Each of these gives way to the next: the tested versions, another tool's, a sibling's, and its own."""
+        base, upgrade = task.base, variant.upgrade
+        earlier = None if upgrade.everything else variant.earlier
+        known = [] if upgrade.everything else [base, earlier] if earlier else [base]
+        lead = self._lead if self._lead and frameworks.are_tested_alike(base, self._lead.task.base) else None
+        sibling = None if variant.earlier or upgrade.everything else self._locked_sibling(base)
+        pins = self._pins_for(task)
+        in_use = {**(pins.versions if pins else {}), **(sibling.distributions if sibling else {})}
+        in_use |= lead.versions if lead else {}
+        preferred = {} if self._options.latest or upgrade.everything else dict(base.distributions)
+        preferred |= in_use | (earlier.distributions if earlier else {})
+        freed = _freed(known, upgrade)
+        python = _python_of(variant.earlier or sibling, base)
+        if upgrade.everything and version_numbers(python) < version_numbers(base.python_version)[:2]:
+            python = ""
+        pythons = [self._request.dependencies.preferred_python, python, pins.python if pins else ""]
+        return task._replace(
+            preferred={name: version for name, version in preferred.items() if name not in freed},
+            preferred_conda=_kept_conda(known, upgrade),
+            preferred_pythons=list(filter(None, [*pythons, lead.plan.python if lead else ""])),
+            earlier=earlier,
+            favoured_conda=pins.conda_files if pins else {},
+            ceilings=in_use | (variant.earlier.distributions if variant.earlier else {}),
+            uncapped={FRAMEWORK_OF[name] for name in freed if name in FRAMEWORK_OF},
+        )
+
+    def _locked_sibling(self, base: Lock) -> Lock | None:
+        """For a target that is being added: the project's lock of one that keeps the same versions."""
+        for other in self._request.variants:
+            is_alike = other.tested and frameworks.are_tested_alike(base, other.tested)
+            if (
+                is_alike
+                and other.earlier
+                and other.earlier.fitted
+                and other.earlier.platform.name == base.platform.name
+            ):
+                return other.earlier
+        return None
+
+    def _pins_for(self, task: Task) -> Pins | None:
+        platform, other = task.base.platform, self._request.other_lock
+        if other and platform.name not in self._pins:
+            self._pins[platform.name] = Pins(other, platform, task.entries)
+        return self._pins.get(platform.name)
 
     def _fetch_addressed(self, wanted: Requirements) -> list[Fault]:
         """Up front, so that each one that can't be had is a fault with its line, among the others."""
@@ -159,12 +210,27 @@ class _Locker:
 
     def _fit(self, task: Task) -> Fit:
         with self._step(f"locking {task.base}"):
-            if self._lead:
-                fit = search.fit_like(self._lead, task, self._tools)
-            else:
-                fit = self._lead = self._first_fit(task)
+            try:
+                fit = self._search(self._holding_pins(task))
+            except NoSolution:
+                if not self._may_leave_pins(task):
+                    raise
+                fit = self._search(task)
+            self._lead = self._lead or fit
             fit.deployed = contents.deployed(fit, self._tools)
         return fit
+
+    def _holding_pins(self, task: Task) -> Task:
+        pins = self._pins_for(task)
+        return task._replace(entries=pins.held_in(task.entries)) if pins else task
+
+    def _may_leave_pins(self, task: Task) -> bool:
+        """Only where the project asks for something else than that lock has."""
+        pins, options = self._pins_for(task), self._request.options
+        return bool(pins and (pins.is_behind or options.torch or options.python or options.as_of))
+
+    def _search(self, task: Task) -> Fit:
+        return search.fit_like(self._lead, task, self._tools) if self._lead else self._first_fit(task)
 
     def _first_fit(self, task: Task) -> Fit:
         last_commit = self._request.last_commit
@@ -182,6 +248,10 @@ class _Locker:
 
     def _lock_of(self, fit: Fit, target: Target) -> Lock:
         found = contents.with_dev_marked(contents.fitted_lock(fit, target, self._tools), fit)
+        if (other := self._request.other_lock) and (pins := self._pins_for(fit.task)):
+            self._notes.append(f"starting from the versions in {other.file}")
+            if moved := pins.moved_in(found):
+                fit.warnings.append(f"These couldn't keep their versions of {other.file}: {', '.join(moved)}.")
         # What holds only on another platform than the leading one is marked so.
         is_elsewhere = self._lead and found.platform.name != self._lead.plan.platform.name
         for said, texts in (
@@ -201,10 +271,15 @@ class _Locker:
         return refusal
 
 
-def _asks_for_more(task: Task) -> bool:
-    options = task.options
+def _asks_for_more(task: Task, variant: Variant) -> bool:
+    options, tested = task.options, task.base.distributions
     has_fewer_frameworks = options.frameworks and not options.wants_all_frameworks
-    return bool(task.entries or has_fewer_frameworks or options.latest or options.as_of)
+    wheels = [wheel for wheel in variant.earlier.wheels if wheel.name in tested] if variant.earlier else []
+    is_upgraded = any(
+        wheel.name not in FRAMEWORK_OF and Version(wheel.version) > Version(tested[wheel.name]) for wheel in wheels
+    )
+    is_ahead = variant.is_tested_current and (variant.upgrade != Upgrade() or is_upgraded)
+    return bool(task.entries or has_fewer_frameworks or options.latest or options.as_of or is_ahead)
 
 
 def _python_of(earlier: Lock | None, base: Lock) -> str:
@@ -242,6 +317,9 @@ def _warnings_about(fit: Fit, lock: Lock) -> Iterator[str]:
     if fit.resolver.forced_builds & set(lock.distributions):
         names = ", ".join(sorted(fit.resolver.forced_builds & set(lock.distributions)))
         yield f"No Python has wheels for all the pins, so on {lock.platform.name} these are compiled: {names}."
+    for wheel in (each for each in lock.wheels if "yanked" in fit.solution.get(each.name, {})):
+        reason = fit.solution[wheel.name]["yanked"] or "no reason is given"
+        yield f"{wheel.pin} is yanked: its makers have withdrawn it ({reason})."
     if not fit.plan.whole_set and frameworks.wants_whole_set(fit.task):
         yield f"The frameworks of {target.name} don't fit beside the project's packages, so only those it needs are in."
 

@@ -2,59 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from packaging.utils import parse_wheel_filename
-
-from accelenv.base.errors import BadInput
-from accelenv.base.lease import Lease
+from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.base.messages import some_of
-from accelenv.locking.releases import tag_ranks
+from accelenv.knowledge import servers
 from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
+from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.session import shown
-from accelenv.network.sources import Sources
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 
-def refuse(locks: Sequence[Lock], lease: Lease, sources: Sources) -> None:
-    """Nothing tells a stranger's package from a newer release of one that the index copies, so the user must say."""
-    settings = sources.wheels
-    if settings.strategy == "first-index" or "index-strategy" in settings.uv_options:
+def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSettings, downloads: Downloads) -> None:
+    """`known` are the packages of accelenv's own targets, which are no strangers."""
+    searched = settings.in_order()
+    if settings.is_closed or len(searched) < 2 or "index-strategy" in settings.uv_options:
         return
-    wheels = {wheel.name for lock in locks for wheel in lock.wheels if wheel.is_from_index and not wheel.vendor}
-    names = sorted(wheels - set(settings.pinned))
-    for index in (each for each in settings.extras if each.is_private):
-        listing = Downloads(lease, sources.with_only(index)).index_listing
-        # A refused login has its own warning, and an index that has pip is a copy of the public one.
-        if sources.session.status_of(index.page("pip")) == 401 or listing("pip"):
+    public = next((index for index in searched if servers.is_public_index(index.url)), settings.public)
+    wheels = [
+        wheel
+        for wheel in dict.fromkeys(wheel for lock in locks for wheel in lock.wheels)
+        if wheel.is_from_index and not (wheel.vendor or wheel.name in known or settings.pinned_index(wheel.name))
+    ]
+    for index in searched:
+        if index.url == public.url or index.role not in ("beside", "main") or servers.has_hardware_layout(index.url):
             continue
         with ThreadPoolExecutor(8) as pool:
-            listed = dict(zip(names, pool.map(listing, names), strict=True))
-        if replaced := sorted({name for lock in locks for name in _replaced(lock, listed)}):
+            verdicts = pool.map(_Rivals(index, public, downloads).has_replaced, wheels)
+            replaced = sorted({wheel.name for wheel, verdict in zip(wheels, verdicts, strict=True) if verdict})
+        if replaced:
             raise BadInput(
-                f"{shown(index.url)} has {some_of(replaced)}, but the main index's package of that name would win.",
-                "If it is a private package, name its index in UV_INDEX. If the index only copies public packages, "
-                "set UV_INDEX_STRATEGY=unsafe-best-match.",
+                f"{shown(index.url)} has its own {some_of(replaced)}, but the public package of that name would win.",
+                "To take the private one, name its index in UV_INDEX, or as a [[tool.uv.index]] in pyproject.toml. "
+                "To take the highest version of either, set UV_INDEX_STRATEGY=unsafe-best-match.",
             )
 
 
-def _replaced(lock: Lock, listed: dict[str, list[DistributionPackage]]) -> list[str]:
-    platforms = {tag.platform for tag in tag_ranks(lock.platform, lock.python_version)}
+class _Rivals:
+    def __init__(self, private: Index, public: Index, downloads: Downloads) -> None:
+        self._private, self._public, self._downloads = private, public, downloads
 
-    def is_rival(file: DistributionPackage) -> bool:
-        """A local version, such as +cpu, is a build of the public package."""
-        tags = parse_wheel_filename(file.filename)[3] if file.package_type == "wheel" else ()
-        return "+" not in (file.version or "+") and (not tags or any(tag.platform in platforms for tag in tags))
+    def has_replaced(self, wheel: Wheel) -> bool:
+        """A wheelhouse or a mirror has the public releases. A private package has releases or files of its own."""
+        try:
+            listed = self._downloads.files_on(self._private, wheel.name)
+        except SourceUnavailable:  # the resolver has dealt with that
+            return False
+        own = [each for each in listed if "+" not in (each.version or "+")]  # +cpu is a build of the public package
+        if not own or any(_is_file(each, wheel.file, wheel.sha256) for each in listed):
+            return False
+        public = self._downloads.files_on(self._public, wheel.name)
+        hashes = {each.filename: each.digests.get("sha256", "") for each in public}
+        if wheel.file not in hashes or any(_is_file(each, each.filename, hashes.get(each.filename)) for each in own):
+            return False
+        versions = {each.version for each in public}
+        return any(each.filename in hashes or each.version not in versions for each in own)
 
-    found = []
-    for wheel in (each for each in lock.wheels if each.is_from_index):
-        files = listed.get(wheel.name, [])
-        hashes = {each.digests.get("sha256", wheel.sha256) for each in files if each.filename == wheel.file}
-        if wheel.sha256 not in hashes and any(map(is_rival, files)):
-            found.append(wheel.name)
-    return found
+
+def _is_file(file: DistributionPackage, name: str, sha256: str | None) -> bool:
+    return sha256 is not None and file.filename == name and file.digests.get("sha256", sha256) == sha256

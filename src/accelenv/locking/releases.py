@@ -12,6 +12,7 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 from packaging import tags
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
@@ -44,6 +45,34 @@ class Releases:
 
     def versions(self, name: str) -> set[Version]:
         return {version for version, *_ in self._files_of(name)}
+
+    def hashes(self, name: str, version: str) -> set[str]:
+        return {sha256 for each, _, _, sha256 in self._files_of(name) if each == Version(version)}
+
+    def is_private(self, name: str, version: str) -> bool:
+        """Whether an index that the project names, or one that owns its names, has the release."""
+        settings = self._uv.sources.wheels
+        own = [each for each in settings.of_package(name) if each not in settings.extras or each.role == "first"]
+        files = (
+            file for each in own if each.url != settings.public.url for file in self._downloads.files_on(each, name)
+        )
+        return any(file.version == version for file in files)
+
+    def is_tied(self, name: str) -> bool:
+        """Whether the project takes it from one private index alone."""
+        settings = self._uv.sources.wheels
+        return (settings.pinned_index(name) or settings.public).url != settings.public.url
+
+    def place_in_project(self, url: str) -> str:
+        """The path of a file from the project's own folder of wheels. Empty for any other."""
+        root = self._uv.sources.local_packages.absolute()
+        path = Path(url2pathname(urlsplit(url).path))
+        is_listed = any(url.startswith(each.url) for each in self._uv.sources.wheels.with_pinned().of_project)
+        return (
+            path.relative_to(root).as_posix()
+            if url.startswith("file:") and is_listed and path.is_relative_to(root)
+            else ""
+        )
 
     def verdict(self, name: str, version: str, platform: Platform, python: str) -> Verdict:
         """Why a release has no wheel here. If it has wheels elsewhere, its makers don't expect users to build it."""

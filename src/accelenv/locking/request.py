@@ -10,7 +10,7 @@ from accelenv.base.errors import Unsolvable
 from accelenv.knowledge.names import canonical_name
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
-from accelenv.model.requirement import Dependencies, Options, Requirement
+from accelenv.model.requirement import Dependencies, Options, OtherLock, Requirement
 from accelenv.model.targets import Target
 
 
@@ -48,6 +48,7 @@ class Request(NamedTuple):
     last_commit: datetime.date | None = None  # with one, an old repository is solved as of then
     platform: str = "linux-64"  # the user's. It is solved first, and the others follow its versions
     command: str = "accelenv lock"  # the one that takes the flags which a refusal suggests
+    other_lock: OtherLock | None = None  # the versions to start from, for a project that has no lock of ours yet
 
 
 class Resolution(NamedTuple):

@@ -18,7 +18,7 @@ class Requirements:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         entries = [each for each in entries if each.origin != "file" or each.package not in options.skip]
-        self._note_channels([each.text for each in entries if each.kind == "channel"], options)
+        self.channels = list(dict.fromkeys(each.text for each in entries if each.kind == "channel"))
         packages = self._with_frameworks_as_wheels([each for each in entries if each.kind != "channel"])
         self.entries = [*map(self._without_build_tag, packages)]
         if options.python:
@@ -28,11 +28,6 @@ class Requirements:
         if options.torch:
             self._replace_torch(options.torch)
 
-    def _note_channels(self, channels: list[str], options: Options) -> None:
-        for name in dict.fromkeys(channels):
-            if not re.fullmatch(knowledge.USUAL_CHANNELS, name) and name not in options.channels:
-                self.warnings.append(f"The conda channel {name} isn't searched. `--channel {name}` adds it.")
-
     def _with_frameworks_as_wheels(self, entries: list[Requirement]) -> list[Requirement]:
         """conda's lines for a framework say which version is wanted. The target decides on the build."""
         kept, build_choices, of_machine = [], [], []
@@ -41,7 +36,7 @@ class Requirements:
         for entry in entries:
             name = entry.package
             wheel_name = knowledge.PYPI_NAMES.get(name, name)
-            if entry.kind != "conda":
+            if entry.kind != "conda" or entry.channel:
                 kept.append(entry)
             elif name == "python":
                 wheel = as_wheel(entry, "")
@@ -67,10 +62,13 @@ class Requirements:
         if entry.kind not in ("pip", "constraint", "override"):
             return entry
         requirement, separator, marker = entry.text.partition(";")
-        if not (tag := re.search(r"\+[\w.]+", requirement)):
+        tag = re.search(r"\+[\w.]+", requirement)
+        if not (tag and knowledge.is_hardware_tag(entry.package, tag[0][1:])):
             return entry
         self.notes.append(f"{tag[0]} names a build: each target takes that version in the build that suits it")
-        return entry._replace(text=requirement.replace(tag[0], "") + separator + marker)
+        return entry._replace(
+            text=requirement.replace(tag[0], "") + separator + marker, hashes=frozenset(), release_hashes=frozenset()
+        )
 
     def _replace_torch(self, versions: str) -> None:
         # torchvision and the like were pinned to go with the torch that is being replaced.
@@ -95,4 +93,4 @@ def as_wheel(entry: Requirement, name: str) -> Requirement | None:
         SpecifierSet(text)
     except InvalidSpecifier:
         return None
-    return entry._replace(kind="pip", text=name + text)
+    return entry._replace(kind="pip", text=name + text, build="")

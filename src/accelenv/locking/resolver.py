@@ -13,8 +13,10 @@ from packaging.requirements import Requirement
 
 from accelenv.base.errors import BadInput
 from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.packages import is_hardware_tag
 from accelenv.locking.releases import best_file, tag_ranks
 from accelenv.locking.task import NoSolution, Plan, Tools
+from accelenv.model.requirement import Requirement as Line
 from accelenv.tools.failures import NeedsBuild, Unsatisfiable
 from accelenv.tools.uv_resolving import Problem, Solution, StandIn
 
@@ -22,8 +24,8 @@ _MOST_ROUNDS = 80
 
 
 class Resolver:
-    def __init__(self, tools: Tools, plan: Plan, problem: Problem) -> None:
-        """`problem` has what stays the same for all of the attempt."""
+    def __init__(self, tools: Tools, plan: Plan, problem: Problem, hashed: Sequence[Line] = ()) -> None:
+        """`problem` has what stays the same for all of the attempt. `hashed` are the lines that give hashes."""
         self._tools, self._plan, self._problem = tools, plan, problem._replace(published_by=plan.date)
         self.ranks = tag_ranks(plan.platform, problem.python_version)
         self.stood_in: dict[str, StandIn] = {}
@@ -32,6 +34,9 @@ class Resolver:
         self._exclusions: dict[str, str] = {}
         self._other_builds: list[str] = []
         self._reasons: dict[str, str] = {}
+        self._hashed: dict[str, list[Line]] = {}
+        for line in hashed:
+            self._hashed.setdefault(line.package, []).append(line)
 
     def stand_in(self, name: str, version: str, requires: Iterable[str] = (), extras: Iterable[str] = ()) -> None:
         """Tell the resolver that this version is there, and must not be fetched."""
@@ -100,7 +105,10 @@ class Resolver:
         if self._is_unasked_build(name, version):
             self._other_builds.append(f"{name}!={version}")
             return True
-        if best_file(package, self.ranks) or name in self.forced_builds:
+        had_wheel = best_file(package, self.ranks)
+        for line in self._hashed.get(name, ()):
+            self._keep_to_hashes(package, line)
+        if had_wheel or name in self.forced_builds:
             return False
         verdict = self._tools.releases.verdict(name, version, self._plan.platform, self._problem.python_version)
         if verdict == "source only":
@@ -111,12 +119,31 @@ class Resolver:
             self._exclusions[name] = f"{name}>{version}"  # an older release that happens to have a wheel is no answer
         return True
 
+    def _keep_to_hashes(self, package: dict[str, Any], line: Line) -> None:
+        """Take from the package the files that the line doesn't allow. Raises NoSolution if none is left."""
+        name, version = line.package, package["version"]
+        files = [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
+        wanted = line.hashes or line.release_hashes
+        if wanted.isdisjoint(map(_sha256, files)) and wanted.isdisjoint(self._tools.releases.hashes(name, version)):
+            reason = f"  No file of {name} {version} on the index has a hash that {line.place} gives."
+            raise NoSolution(f"{reason} It may be another package of that name.", [name])
+        if line.hashes and files:
+            package["wheels"] = [each for each in package.get("wheels", ()) if _sha256(each) in line.hashes]
+            if _sha256(package.get("sdist", {})) not in line.hashes:
+                package.pop("sdist", None)
+            if not (best_file(package, self.ranks) or "sdist" in package):
+                python, platform = self._plan.python, self._plan.platform.name
+                reason = f"  The hashes of {name} {version} are of no file for Python {python} on {platform}."
+                raise NoSolution(reason, [name], is_about_python=True)
+
     def _is_unasked_build(self, name: str, version: str) -> bool:
-        """A local version, such as +cpu, comes from an extra index, and other users can't install it."""
-        vendor = self._problem.target.vendor
-        if "+" not in version or (vendor and name in vendor.packages) or f"{name}!={version}" in self._other_builds:
+        """A local version on one of this machine's extra indexes, such as +cpu, is one that others can't install."""
+        vendor, local = self._problem.target.vendor, version.partition("+")[2]
+        if not local or (vendor and name in vendor.packages) or f"{name}!={version}" in self._other_builds:
             return False
-        return not any(f"=={version}" in line for line in self._problem.requirements)
+        if any(f"=={version}" in line.lower() for line in (*self._problem.requirements, *self._problem.constraints)):
+            return False
+        return is_hardware_tag(name, local) or not self._tools.releases.is_private(name, version)
 
     def _learn_metadata(self, unbuilt: NeedsBuild) -> None:
         name, version, releases = unbuilt.name, unbuilt.version, self._tools.releases
@@ -146,3 +173,7 @@ class Resolver:
             needs_newer_glibc=failure.needs_newer_glibc,
             is_about_python=failure.is_about_python or bool(unwheeled & self._exclusions.keys()),
         )
+
+
+def _sha256(file: dict[str, Any]) -> str:
+    return str(file.get("hashes", {}).get("sha256", ""))

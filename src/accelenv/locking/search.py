@@ -124,10 +124,15 @@ def best_fit_for_its_age(task: Task, tools: Tools, last_commit: datetime.date) -
             return best_fit(task, tools, dates.pop(0)), reason
     today = best_fit(task, tools, None)  # if today's wider choice has no solution, no earlier day has one
     if reason := reason or _predates_a_breaking_release(today, last_commit):
+        obstacle = ""
         for date in (each for each in dates if each < datetime.date.today()):
-            with contextlib.suppress(NoSolution):
+            try:
                 return best_fit(task, tools, date), reason
-        today.warnings.append(f"The repository is from {last_commit} and {reason}, but no versions of then fit.")
+            except NoSolution as failure:
+                obstacle = f"\n{failure.reason}"
+        today.warnings.append(
+            f"The repository is from {last_commit} and {reason}, but no versions of then can be had.{obstacle}"
+        )
     return today, ""
 
 

@@ -33,10 +33,20 @@ class Task(NamedTuple):
     earlier: Lock | None = None
     trusts_earlier: bool = True
     deployed_entries: Sequence[Requirement] | None = None  # those of `entries` that aren't for development, if any are
+    channels_before: Sequence[str] = ()  # this and the next are those of its files, around the target's own
+    channels_after: Sequence[str] = ()
+    resolver_settings: Mapping[str, Any] = {}
+    favoured_conda: Mapping[str, str] = {}  # the files of another tool's lock, with their packages' names
+    ceilings: Mapping[str, str] = {}  # versions that are in use already, so that a cap must allow them
+    uncapped: Collection[str] = ()  # the frameworks that may go past the tested version
 
     @property
     def channels(self) -> list[str]:
-        return list(dict.fromkeys([*self.definition.channels, *self.options.channels]))
+        return list(
+            dict.fromkeys(
+                [*self.channels_before, *self.definition.channels, *self.options.channels, *self.channels_after]
+            )
+        )
 
 
 class Plan(NamedTuple):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement as Pep508
@@ -15,9 +15,21 @@ from packaging.requirements import Requirement as Pep508
 from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import Platform
 
-Kind = Literal["pip", "constraint", "override", "python", "conda", "channel", "url", "git", "path"]
-# Who asks for it: a dependency file, [tool.accelenv], or accelenv on behalf of the target or of another package.
-Origin = Literal["file", "settings", "target"]
+Kind = Literal["pip", "constraint", "override", "exclusion", "python", "conda", "channel", "url", "git", "path"]
+# Who asks for it: a dependency file, [tool.accelenv], another tool's lock, or accelenv on behalf of the target or of
+# another package.
+Origin = Literal["file", "settings", "lock", "target"]
+# How an index is searched.
+Role = Literal[
+    "first",  # it owns every name that it has, as uv's indexes do
+    "beside",  # the highest version of any index wins, as with pip's extra indexes
+    "main",  # in place of the public index
+    "last",  # for the names that no other has
+    "explicit",  # only for its `packages`
+    "trusted host",  # no index: a host whose certificate isn't checked
+    "channel",  # no index: the address of the conda channel of that `name`
+]
+PUBLIC = "public"  # as an index's address: PyPI, through the user's own mirror
 SETTINGS = "[tool.accelenv] in pyproject.toml"  # as a place
 
 
@@ -25,8 +37,9 @@ class Requirement(NamedTuple):
     """One line of a file. What `text` holds depends on the kind.
 
     pip, constraint, override: a PEP 508 requirement without an address. A local tag such as +cu117 is kept.
+    exclusion: the name of a package to leave out, whoever asks for it.
     python: a PEP 440 specifier, such as ">=3.8,<3.11" or "==3.9.18.*".
-    conda: a conda requirement, without its channel or build string.
+    conda: a conda requirement, whose channel and build string are in their own fields if a file gave them.
     channel: a conda channel's name.
     url: the address of a wheel or of a source archive.
     git: git+ADDRESS[@REVISION][#subdirectory=FOLDER].
@@ -40,8 +53,12 @@ class Requirement(NamedTuple):
     name: str = ""
     extras: tuple[str, ...] = ()
     marker: str = ""  # PEP 508, for kinds whose `text` can't hold one. Conda's platform selectors become one too
-    exported: bool = False  # for conda: it had a build string, as the lines of `conda env export` do
+    exported: bool = False  # for conda: a tool wrote the line from what was installed, as `conda env export` does
     origin: Origin = "file"
+    build: str = ""  # for conda: a build string, or a pattern of one
+    channel: str = ""  # for conda: the one that it must come from
+    hashes: frozenset[str] = frozenset()  # the sha256 of each file that may be taken
+    release_hashes: frozenset[str] = frozenset()  # of some files of the release. They tell it from a namesake
 
     @classmethod
     def of_pip(cls, text: str, place: str = SETTINGS, origin: Origin = "settings") -> Requirement:
@@ -70,7 +87,14 @@ class Requirement(NamedTuple):
         """All that it asks for, without its place."""
         address = f"{self.name}[{','.join(self.extras)}] @ " if self.name or self.extras else ""
         kind = "" if self.kind == "pip" else f"{'exported ' * self.exported}{self.kind}: "
-        return f"{kind}{address}{self.text}" + (f" ; {self.marker}" if self.marker else "")
+        hashes = "".join(f" --hash={each[:12]}" for each in sorted(self.hashes))
+        return f"{kind}{address}{self.spec}{hashes}" + (f" ; {self.marker}" if self.marker else "")
+
+    @property
+    def spec(self) -> str:
+        """The text, with a conda package's build and channel."""
+        named = [f'{key}="{value}"' for key, value in (("build", self.build), ("channel", self.channel)) if value]
+        return f"{self.text}[{','.join(named)}]" if named else self.text
 
     def applies(self, platform: Platform, python: str, extra: str = "") -> bool:
         """Whether its markers hold there."""
@@ -102,6 +126,42 @@ class Fault(NamedTuple):
     name: str = ""  # the package, if it can be told: `--skip NAME` then gets past the fault
 
 
+class ListedIndex(NamedTuple):
+    """An index that a dependency file names."""
+
+    url: str  # as it is written, so perhaps with a login or a variable. Empty for --no-index
+    place: str
+    role: Role
+    name: str = ""
+    is_flat: bool = False  # one folder or page of files, as with --find-links
+    packages: tuple[str, ...] = ()  # the names, or patterns of names, that come from it alone
+
+
+class Pin(NamedTuple):
+    """A package of another tool's lock. One name may have several, for different Pythons or platforms."""
+
+    name: str
+    version: str
+    marker: str = ""
+    hashes: frozenset[str] = frozenset()
+    conda_file: str = ""  # empty for a package of an index
+    is_python_package: bool = True
+
+
+class OtherLock(NamedTuple):
+    """The versions that a repository's authors ran."""
+
+    file: str
+    pins: Sequence[Pin]
+    commits: Mapping[str, str] = {}  # by `git_key`
+
+
+def git_key(repository: str, revision: str | None) -> str:
+    """The same for each spelling of a repository. A `revision` of None stands for any."""
+    bare = re.sub(r"^(git\+)?(\w+://)?(git@)?|(\.git)?/?$", "", repository).replace(":", "/").lower()
+    return bare if revision is None else f"{bare}@{'' if revision == 'HEAD' else revision}"
+
+
 @dataclass
 class Dependencies:
     entries: list[Requirement] = field(default_factory=list)
@@ -112,6 +172,8 @@ class Dependencies:
     packages_of_extra: dict[str, list[str]] = field(default_factory=dict)  # the names that each one lists itself
     groups: list[str] = field(default_factory=list)  # likewise: dependency groups, and pixi's features
     preferred_python: str = ""  # from .python-version, as "3.10"
+    indexes: list[ListedIndex] = field(default_factory=list)
+    resolver_settings: dict[str, Any] = field(default_factory=dict)  # in uv's words, such as `exclude-newer`
     has_extensions: bool = False  # whether the repository's own package compiles something
 
 

@@ -17,7 +17,9 @@ import requests
 from accelenv.base.errors import BadInput, SourceUnavailable, WrongHash
 from accelenv.base.files import sha256_of
 from accelenv.base.lease import Lease
+from accelenv.knowledge.names import canonical_name
 from accelenv.network import logins
+from accelenv.network.indexes import Index
 from accelenv.network.session import shown, whole
 from accelenv.network.sources import Sources
 
@@ -30,6 +32,7 @@ Result = TypeVar("Result")
 class Downloads:
     def __init__(self, lease: Lease, sources: Sources) -> None:
         self._lease, self._sources, self._cache = lease, sources, lease.home.source_cache
+        self._flat: dict[str, list[DistributionPackage]] = {}
 
     def _get(self, url: str, read: Callable[[requests.Response], Result], accept: str = "*/*") -> Result:
         try:
@@ -44,21 +47,37 @@ class Downloads:
         return [(each.filename, each.url, each.digests.get("sha256", "")) for each in self.index_listing(name)]
 
     def index_listing(self, name: str) -> list[DistributionPackage]:
-        from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
-
-        pages: list[ProjectPage] = []
-        for index in self._sources.wheels.of_package(name):
-            if pages and self._sources.wheels.strategy == "first-index":
+        wheels, files = self._sources.wheels, list["DistributionPackage"]()
+        for index in wheels.opened().of_package(name):
+            if files and wheels.strategy == "first-index" and not wheels.is_for_installing:
                 break
-            url = index.page(name)
-            if url.startswith("file:"):
-                if (page := Path(url2pathname(urlsplit(url).path), "index.html")).is_file():
-                    pages.append(ProjectPage.from_html(name, page.read_bytes(), url))
-                continue
+            try:
+                files += self.files_on(index, name)
+            except SourceUnavailable:
+                if not (files and wheels.opened().strategy == "first-index"):  # else it was only a further place
+                    raise
+        return files
+
+    def files_on(self, index: Index, name: str) -> list[DistributionPackage]:
+        url = index.page(name)
+        if not index.is_flat:
+            return self._files_at(url, name)
+        if url not in self._flat:
+            self._flat[url] = self._files_at(url, "")
+        return [each for each in self._flat[url] if canonical_name(each.project or "") == name]
+
+    def _files_at(self, url: str, name: str) -> list[DistributionPackage]:
+        from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, Link, ProjectPage
+
+        if not url.startswith("file:"):
             response = self._get(url, _listing, ACCEPT_JSON_PREFERRED)
-            if response.ok:
-                pages.append(ProjectPage.from_response(response, name))
-        return [each for page in pages for each in page.packages]
+            return ProjectPage.from_response(response, name).packages if response.ok else []
+        path = Path(url2pathname(urlsplit(url).path))
+        if (page := path if path.is_file() else path / "index.html").is_file():
+            return ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
+        archives = (each for each in sorted(path.glob("*")) if each.name.endswith((".whl", ".tar.gz", ".zip")))
+        links = (Link(each.name, f"{each.as_uri()}#sha256={sha256_of(each)}", {}) for each in archives)
+        return [DistributionPackage.from_link(link) for link in links]
 
     def cached(self, sha256: str) -> Path | None:
         found = next((self._cache / "files" / sha256).glob("*"), None) if sha256 else None

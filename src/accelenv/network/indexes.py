@@ -7,6 +7,7 @@ environment depend on the machine.
 from __future__ import annotations
 
 import configparser
+import fnmatch
 import os
 import re
 import sys
@@ -17,43 +18,47 @@ from typing import Any
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_ini, read_toml
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge import servers
+from accelenv.model.requirement import Role
 from accelenv.network import logins
 from accelenv.network.connection import Network
-from accelenv.repository.contents import table_at
-from accelenv.repository.uv_sources import is_private
 
-# These list torch's builds beside a few old copies of other packages, and must not hide the public releases.
-_OF_FRAMEWORK_BUILDS = r"//download\.pytorch\.org/|/whl/(nightly/|test/)?(cpu|cu\d+|xpu|rocm[\d.]+)(/|$)"
 _ANY_INDEX = "unsafe-best-match"  # uv's name for what pip does
+# In the pip.conf that an image's build gets: the project's indexes, and the mark before a flat one.
+OF_PROJECT, FLAT = "accelenv-project-indexes", "flat:"
 
 
 @dataclass(frozen=True)
 class Index:
     url: str
     name: str = ""  # the NAME of UV_INDEX_<NAME>_USERNAME and _PASSWORD
-    is_from_uv: bool = False  # uv's settings name it, and not pip's
-
-    @property
-    def is_private(self) -> bool:
-        return not re.search(_OF_FRAMEWORK_BUILDS, self.url)
+    role: Role = "beside"
+    is_flat: bool = False  # one folder or page of files, as with --find-links
 
     def page(self, package: str) -> str:
         location, mark, query = self.url.partition("?")
-        return f"{location.rstrip('/')}/{package}/{mark}{query}"
+        return self.url if self.is_flat else f"{location.rstrip('/')}/{package}/{mark}{query}"
 
 
 @dataclass(frozen=True)
 class IndexSettings:
-    main: Index | None = None  # None leaves uv at its default, PyPI
-    extras: list[Index] = field(default_factory=list)
+    main: Index | None = None  # this machine's. None leaves uv at its default, PyPI
+    extras: list[Index] = field(default_factory=list)  # this machine's
     insecure_hosts: list[str] = field(default_factory=list)
     network: Network = field(default_factory=Network)
     client_certificate: str = ""
     timeout: str = ""
     uv_options: dict[str, Any] = field(default_factory=dict)
-    pinned: dict[str, Index] = field(default_factory=dict)  # the packages that a project takes from one index alone
-    of_project: list[Index] = field(default_factory=list)  # which pip's settings won't name
+    of_project: list[Index] = field(default_factory=list)  # those that its files name, in their order
+    pinned: dict[str, Index] = field(default_factory=dict)  # by name or pattern: what comes from one index alone
+    is_closed: bool = False  # whether the project's indexes take the place of the public one
+    is_for_installing: bool = False
+
+    @property
+    def public(self) -> Index:
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        return self.main or Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
 
     @property
     def strategy(self) -> str:
@@ -62,32 +67,54 @@ class IndexSettings:
         With uv, the first index that has a name owns it, so that no stranger's package replaces a private one.
         pip takes the highest version of any index.
         """
-        return str(self.uv_options.get("index-strategy", "first-index" if self._prefers_extras else _ANY_INDEX))
-
-    @property
-    def _prefers_extras(self) -> bool:
-        return any(index.is_from_uv and index.is_private for index in self.extras)
-
-    def of_package(self, name: str) -> list[Index]:
-        return [self.pinned[name]] if name in self.pinned else self.in_order()
-
-    def with_pinned(self) -> IndexSettings:
-        extras = list(dict.fromkeys([*self.pinned.values(), *self.extras]))
-        return replace(self, extras=extras, uv_options=self.uv_options | {"index-strategy": _ANY_INDEX})
+        roles = {index.role for index in self.extras if index.role != "last"}
+        has_ranks = roles.union(index.role for index in self.of_project) & {"first", "last"}
+        return str(self.uv_options.get("index-strategy", "first-index" if has_ranks else _ANY_INDEX))
 
     def in_order(self) -> list[Index]:
-        """As they are searched."""
-        main = self.main or _public_index()
-        if not self._prefers_extras:
-            return [main, *self.extras]
-        private = [index for index in self.extras if index.is_private]
-        return [*private, main, *(index for index in self.extras if index not in private)]
+        """As they are searched. Of two with the same release, the earlier serves it."""
+
+        def having(indexes: list[Index], *roles: Role) -> list[Index]:
+            return [index for role in roles for index in indexes if index.role == role]
+
+        own, extras = self.of_project, self.extras
+        first = [*having(own, "first"), *having(extras, "first"), *having(own, "beside", "main")]
+        of_machine = [] if self.is_closed else [self.public, *having(extras, "beside", "last")]
+        return _each_once([*first, *of_machine, *having(own, "last")])
+
+    def pinned_index(self, name: str) -> Index | None:
+        patterns = (pattern for pattern in self.pinned if fnmatch.fnmatchcase(name, pattern))
+        return self.pinned.get(name) or self.pinned.get(next(patterns, ""))
+
+    def of_package(self, name: str) -> list[Index]:
+        pinned = self.pinned_index(name)
+        return [pinned] if pinned else self.in_order()
+
+    def opened(self) -> IndexSettings:
+        """With the public index too, for the names that a closed project's own indexes lack."""
+        if not self.is_closed:
+            return self
+        owning = [replace(index, role="first") for index in self.in_order()]
+        options = self.uv_options | {"index-strategy": "first-index"}
+        return replace(self, of_project=owning, extras=[], is_closed=False, uv_options=options)
+
+    def with_pinned(self) -> IndexSettings:
+        """For installing: every index, since the lock's hashes decide which file is the right one.
+
+        A closed project's network may not reach the public index, so that is asked only for what the others lack.
+        """
+        pinned = [replace(index, role="first") for index in self.pinned.values() if index.url != self.public.url]
+        settings = replace(self, of_project=[*pinned, *self.of_project], is_for_installing=True)
+        if self.is_closed or self.is_for_installing:
+            return settings.opened()
+        return replace(settings, uv_options=self.uv_options | {"index-strategy": _ANY_INDEX})
 
 
-def _public_index() -> Index:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
+def _each_once(indexes: Iterable[Index]) -> list[Index]:
+    found: dict[str, Index] = {}
+    for index in indexes:
+        found.setdefault(index.url.rstrip("/"), index)
+    return list(found.values())
 
 
 def read(environ: Mapping[str, str]) -> IndexSettings:
@@ -103,11 +130,13 @@ def read(environ: Mapping[str, str]) -> IndexSettings:
         return replace(index, url=logins.with_named_login(url, index.name, environ))
 
     # uv adds up the indexes of all its settings. pip takes those of its strongest.
-    extras = [index for layer in layers for index in layer.extras if index.is_from_uv]
-    extras += next((layer.extras for layer in layers if layer.extras and not layer.extras[0].is_from_uv), [])
+    extras = [index for layer in layers for index in layer.extras if index.role != "beside"]
+    extras += next((layer.extras for layer in layers if layer.extras and layer.extras[0].role == "beside"), [])
     return IndexSettings(
         main=next((usable(layer.main) for layer in layers if layer.main), None),
         extras=[*map(usable, extras)],
+        of_project=layers[-1].of_project,
+        is_for_installing=layers[-1].is_for_installing,
         insecure_hosts=[host for layer in layers for host in layer.insecure_hosts],
         network=Network(
             proxies=next((layer.network.proxies for layer in layers if layer.network.proxies), {}),
@@ -135,15 +164,19 @@ def _index(text: str, name: str = "") -> Index:
 
 
 def _of_uv(indexes: Iterable[Index]) -> list[Index]:
-    return [replace(index, is_from_uv=True) for index in indexes]
+    """PyTorch's lists its builds beside a few old copies of other packages, and must not hide the public releases."""
+    return [replace(index, role="last" if servers.has_hardware_layout(index.url) else "first") for index in indexes]
 
 
 def _from_pip(given: Mapping[str, str]) -> IndexSettings:
     options = {key.replace("_", "-"): value.strip().strip("\"'") for key, value in given.items()}
     main, proxy = options.get("index-url"), options.get("proxy")
+    of_project = options.get(OF_PROJECT, "").split()
     return IndexSettings(
         main=_index(main) if main else None,
         extras=[_index(url) for url in options.get("extra-index-url", "").split()],
+        of_project=[Index(url.removeprefix(FLAT), "", "first", url.startswith(FLAT)) for url in of_project],
+        is_for_installing=bool(of_project),
         insecure_hosts=options.get("trusted-host", "").split(),
         network=Network({"http": proxy, "https": proxy} if proxy else {}, options.get("cert", "")),
         client_certificate=options.get("client-cert", ""),
@@ -232,48 +265,3 @@ def _from_uv_file(path: Path) -> IndexSettings:
         )
     except (AttributeError, KeyError, TypeError):
         raise BadInput(f"The index settings in {path} are malformed.", "Correct them, as uv would need.") from None
-
-
-def of_project(
-    pyproject: Path, settings: IndexSettings, environ: Mapping[str, str]
-) -> tuple[IndexSettings, dict[str, str]]:
-    """The settings with uv's indexes added, and the whole address of each own target's index, by the target's name."""
-    tools = read_toml(pyproject).get("tool", {})
-    return _added_to(settings, tools.get("uv", {}), pyproject, environ), _of_own_targets(tools.get("accelenv", {}))
-
-
-def _added_to(settings: IndexSettings, table: Any, pyproject: Path, environ: Mapping[str, str]) -> IndexSettings:
-    try:
-        entries = [entry for entry in table.get("index", []) if is_private(entry)]
-        indexes = [_projects_index(entry, environ) for entry in entries]
-        by_name = {index.name: index for index in indexes if index.name}
-        pinned = {
-            canonical_name(package): by_name[source["index"]]
-            for package, sources in table.get("sources", {}).items()
-            for source in (sources if isinstance(sources, list) else [sources])
-            if isinstance(source, dict) and source.get("index") in by_name
-        }
-    except (AttributeError, TypeError):
-        raise BadInput(f"The indexes in {pyproject} are malformed.", "Correct them, as uv would need.") from None
-    searched = [(entry, index) for entry, index in zip(entries, indexes, strict=True) if not entry.get("explicit")]
-    main = next((index for entry, index in searched if entry.get("default")), settings.main)
-    extras = [index for _, index in searched if index is not main]
-    options = {key: table[key] for key in ("keyring-provider", "index-strategy") if key in table} | settings.uv_options
-    return replace(
-        settings, main=main, extras=extras + settings.extras, pinned=pinned, of_project=indexes, uv_options=options
-    )
-
-
-def _projects_index(entry: Mapping[str, Any], environ: Mapping[str, str]) -> Index:
-    name = entry.get("name", "")
-    url = logins.checked(entry["url"], f"the index {name} in pyproject.toml")
-    return Index(logins.with_named_login(url, name, environ), name, is_from_uv=True)
-
-
-def _of_own_targets(table: Mapping[str, Any]) -> dict[str, str]:
-    indexes = {name: table_at(table, "target", name, "index") for name in table_at(table, "target")}
-    return {
-        name: logins.checked(index["url"], f"the index of [tool.accelenv.target.{name}]")
-        for name, index in indexes.items()
-        if "://" in str(index.get("url"))
-    }

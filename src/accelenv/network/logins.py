@@ -54,9 +54,12 @@ def checked(url: str, setting: str) -> str:
 
 
 def with_named_login(url: str, name: str, environ: Mapping[str, str]) -> str:
-    """The address with the login of UV_INDEX_<NAME>_USERNAME and _PASSWORD, if they are set."""
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
-    user, password = environ.get(f"{prefix}_USERNAME", ""), environ.get(f"{prefix}_PASSWORD", "")
+    """The address with the login of UV_INDEX_<NAME>_USERNAME and _PASSWORD, or of Poetry's variables."""
+    prefixes = [f"{tool}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}" for tool in ("UV_INDEX", "POETRY_HTTP_BASIC")]
+    user, password = (
+        next(filter(None, (environ.get(f"{prefix}_{part}") for prefix in prefixes)), "")
+        for part in ("USERNAME", "PASSWORD")
+    )
     if not (name and (user or password) and url.startswith("http")):
         return url
     return IndexLogin(user or (_written_in(url) or IndexLogin("", "")).user, password).put_in(url)

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from accelenv.base import secrets
+from accelenv.model.requirement import Dependencies
 from accelenv.model.targets import Target
-from accelenv.network import condarc, indexes
+from accelenv.network import condarc, indexes, project_indexes
 from accelenv.network.connection import Network, combine
 from accelenv.network.logins import Logins, checked, with_named_login
 from accelenv.network.session import Session
@@ -28,17 +30,10 @@ class Sources:
     packed_wheels: Mapping[str, Path] | None = None
 
     @classmethod
-    def from_settings(
-        cls, environ: Mapping[str, str], pyproject: Path | None = None, local_packages: Path = Path()
-    ) -> Sources:
-        """A project's `pyproject` can name indexes too."""
+    def from_settings(cls, environ: Mapping[str, str], local_packages: Path = Path()) -> Sources:
         conda, wheels = condarc.read(environ), indexes.read(environ)
-        own_indexes: dict[str, str] = {}
-        if pyproject and pyproject.exists():
-            wheels, own_indexes = indexes.of_project(pyproject, wheels, environ)
-        secrets.remember(repr((conda, wheels, own_indexes)))
+        secrets.remember(repr((conda, wheels)))
         return cls(
-            own_indexes=own_indexes,
             conda=conda,
             conda_network=combine(conda.network, wheels.network, environ, wheels.timeout),
             wheels=wheels,
@@ -46,6 +41,14 @@ class Sources:
             environ=environ,
             local_packages=local_packages,
         )
+
+    def of_project(self, table: Mapping[str, Any], dependencies: Dependencies) -> Sources:
+        """With what the project's settings and dependency files name."""
+        conda = project_indexes.with_channels(self.conda, dependencies, self.environ)
+        wheels = project_indexes.added_to(self.wheels, dependencies, self.environ)
+        own_indexes = project_indexes.of_own_targets(table)
+        secrets.remember(repr((conda, wheels, own_indexes)))
+        return replace(self, conda=conda, wheels=wheels, own_indexes=own_indexes)
 
     def channel_address(self, name: str) -> str:
         return checked(self.conda.address(name), f"the conda channel {name}")
@@ -67,7 +70,9 @@ class Sources:
         return self.with_only(indexes.Index(self.vendor_address(target)))
 
     def with_only(self, index: indexes.Index) -> Sources:
-        return replace(self, wheels=replace(self.wheels, main=index, extras=[], pinned={}))
+        return replace(
+            self, wheels=replace(self.wheels, main=index, extras=[], of_project=[], pinned={}, is_closed=False)
+        )
 
     def for_installing(self) -> Sources:
         """With every index searched, since the lock's hashes decide which file is the right one."""

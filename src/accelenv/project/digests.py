@@ -12,7 +12,14 @@ from accelenv.base.textfiles import read_toml
 
 
 def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str:
-    return of_value([deciding(table), {name: of_file(root, name) for name in files}])
+    return of_value([deciding(table), {name: of_file(root, name) for name in files}, _present(root)])
+
+
+def _present(root: Path) -> list[bool]:
+    """These are read without being named, so it is a change when one appears."""
+    pyproject = root / "pyproject.toml"
+    has_uv_table = pyproject.is_file() and (b"[tool.uv" in pyproject.read_bytes())
+    return [has_uv_table, *((root / name).exists() for name in (".python-version", "uv.toml"))]
 
 
 def deciding(table: Mapping[str, Any]) -> dict[str, Any]:

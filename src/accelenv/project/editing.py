@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from packaging.requirements import Requirement as Pep508
 
 from accelenv.base import signals
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.limits import MOST_VALUES
 from accelenv.base.textfiles import read_toml, remove_drafts, write_files
 from accelenv.knowledge.names import package_name
+from accelenv.model.packages import conda_name
 from accelenv.project import lock_file, migration
 from accelenv.project.projects import FORMAT, Project
 
@@ -70,18 +72,18 @@ class Pyproject:
         return (self.path.read_bytes() if self.path.exists() else None) != self.original
 
     def add(self, key: str, entries: Iterable[str], target: str = "") -> None:
-        """Each takes the place of an earlier entry for its package."""
+        """Each takes the place of the earlier entry for its package and marker."""
         if not (entries := list(entries)):
             return
         table = self._table
         if target:
             table = table.setdefault("target", tomlkit.table(is_super_table=True)).setdefault(target, tomlkit.table())
         items = table.setdefault(key, tomlkit.array().multiline(key != "targets"))
-        earlier = [_name(key, each) for each in items]
+        earlier = [_identity(key, each) for each in items]
         for entry in entries:
-            if (name := _name(key, entry)) in earlier:
-                position = earlier.index(name)
-                items[position], earlier[position] = entry, ""  # a second, with another marker, is appended
+            if (identity := _identity(key, entry)) in earlier:
+                position = earlier.index(identity)
+                items[position], earlier[position] = _keeping_limits(key, str(items[position]), entry), None
             elif entry not in items:
                 items.append(entry)
 
@@ -103,6 +105,21 @@ class Pyproject:
 
 def _name(key: str, entry: str) -> str:
     return entry if key == "apt" else package_name(entry)  # for apt, dots and pluses tell packages apart
+
+
+def _identity(key: str, entry: str) -> tuple[str, str] | None:
+    return _name(key, entry), str(Pep508(entry).marker or "") if key.endswith("dependencies") else ""
+
+
+def _keeping_limits(key: str, old: str, new: str) -> str:
+    """As with uv, only new versions or a new address replace the old ones, and extras add up."""
+    if not key.endswith("dependencies"):
+        return old if key.endswith("conda") and conda_name(new) == new.lower() else new
+    earlier, wanted = Pep508(old), Pep508(new)
+    if not (wanted.specifier or wanted.url):
+        wanted.specifier, wanted.url = earlier.specifier, earlier.url
+    wanted.extras |= earlier.extras
+    return old if wanted == earlier else new if wanted == Pep508(new) else str(wanted)
 
 
 def save(file: Pyproject, lock_text: str | None, others: Mapping[Path, bytes] = {}) -> None:

@@ -106,20 +106,19 @@ WRITERS = {"conda-explicit": conda_explicit, "requirements": requirements, "envi
 
 def _index_options(lock: Lock, sources: Sources) -> list[str]:
     options = []
-    main = sources.wheels.main
+    wheels = sources.wheels.with_pinned()
+    own = {index.url: index for index in wheels.of_project if index.url != wheels.public.url}
     # An address with a login is left to pip's own settings: without the login it would only override them.
-    if main and _is_safe_to_share(main.url):
-        options.append(f"--index-url {main.url}")
-    elif main:
-        _say_left_out(main.url, "index-url")
-    for url in filter(
-        None, dict.fromkeys([sources.vendor_address(lock.target), *(each.url for each in sources.wheels.of_project)])
-    ):
-        bare = without_credentials(url)
+    if wheels.main and _is_safe_to_share(wheels.main.url):
+        options.append(f"--index-url {wheels.main.url}")
+    elif wheels.main:
+        _say_left_out(wheels.main.url, "index-url")
+    for url in filter(None, dict.fromkeys([sources.vendor_address(lock.target), *own])):
+        bare, setting = without_credentials(url), "find-links" if url in own and own[url].is_flat else "extra-index-url"
         if _is_safe_to_share(bare):
-            options.append(f"--extra-index-url {bare}")
+            options.append(f"--{setting} {bare}")
         if not _is_safe_to_share(url):
-            _say_left_out(url, "extra-index-url")
+            _say_left_out(url, setting)
     return options
 
 

@@ -53,19 +53,16 @@ def changed_inputs(project: Project, locks: Locks, environ: Mapping[str, str]) -
         return []
     local = _local_files(locks.every())
     changed_local = [name for name in sorted(local) if any(line.startswith(f"{name}: ") for line in differing)]
-    return changed_local or [name for name in files if name not in local] or [settings]
+    read = [os.path.relpath(path, project.root) for path in dependencies.files]
+    return changed_local or [name for name in read if name not in local] or [settings]
 
 
-def dependencies_of(project: Project, environ: Mapping[str, str]) -> Dependencies:
-    """What the project's dependency files ask for today."""
-    from accelenv.model.requirement import Dependencies
+def dependencies_of(project: Project, environ: Mapping[str, str] | None) -> Dependencies:
+    """What the project's dependency files ask for today. With no `environ`, no setup.py is run."""
     from accelenv.project import settings as project_settings
-
-    options = project_settings.options(project)
-    if not (options.files or options.extras or options.groups):
-        return Dependencies()
     from accelenv.repository import dependencies
 
+    options = project_settings.options(project)
     return dependencies.read(project.root, options.files, options.extras, options.groups, environ)
 
 
@@ -74,7 +71,8 @@ def inputs_of(
 ) -> tuple[str, list[str], dict[str, Any]]:
     """For accelenv.lock: the digest, the files that went into it, and what they asked for."""
     locks = list(locks)
-    files = sorted({*(os.path.relpath(path, project.root) for path in dependencies.files), *_local_files(locks)})
+    read = [os.path.relpath(path, project.root) for path in dependencies.files]
+    files = sorted({*read, *_local_files(locks)})
     requested = {"requirements": _requirements(project, dependencies, locks), "settings": _settings(project)}
     return digests.of_inputs(project.root, project.table, files), files, requested
 
@@ -93,7 +91,14 @@ def _settings(project: Project) -> dict[str, Any]:
 def _requirements(project: Project, dependencies: Dependencies, locks: list[Lock]) -> list[str]:
     from accelenv.base import secrets
 
-    lines = [secrets.hidden(entry.as_line()) for entry in dependencies.entries if entry.kind != "channel"]
+    lines = [secrets.hidden(entry.as_line()) for entry in dependencies.entries]
+    # As digests, because a lock names no server. A new login, or a clone in another folder, is no change.
+    indexes = [
+        (secrets.without_credentials(each.url.removeprefix(project.root.absolute().as_uri())), each.role, each.packages)
+        for each in dependencies.indexes
+    ]
+    digested = {"indexes": indexes, "resolver settings": dependencies.resolver_settings}
+    lines += [f"{what}: {digests.of_value(value)}" for what, value in digested.items() if value]
     lines += [f".python-version: {dependencies.preferred_python}"] if dependencies.preferred_python else []
     found = {name: digests.of_file(project.root, name) for name in _local_files(locks)}
     return sorted({*lines, *(f"{name}: {digest}" for name, digest in found.items() if digest != "absent")})

@@ -17,6 +17,8 @@ from accelenv.locking.task import Tools
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Dependencies
+from accelenv.network.downloads import Downloads
+from accelenv.network.sources import Sources
 from accelenv.project import adoption, freshness, lock_format, migration, settings
 from accelenv.project import earlier as earlier_locks
 from accelenv.project import settings as project_settings
@@ -27,6 +29,7 @@ from accelenv.project.projects import Project
 from accelenv.project.settings import TargetSettings
 from accelenv.project.target_folder import TargetFolder
 from accelenv.project.workspace import Workspace, locks_of
+from accelenv.repository import other_locks
 
 
 class Relocked(NamedTuple):
@@ -70,9 +73,12 @@ def relock_project(
         for each in chosen
         for platform in adoption.own_target(each, next(iter(adopted[each.origin].values())).target).platforms
     ]
-    request = Request(variants, dependencies, options, last_commit, this_system().platform, command)
+    is_first = not (earlier.is_steered_alike and (earlier.locks or earlier.salvaged)) and not upgrade.everything
+    other = other_locks.beside(project.root, options.files) if is_first and not options.latest else None
+    request = Request(variants, dependencies, options, last_commit, this_system().platform, command, other)
     commits = {text: commit for text, commit in earlier.commits.items() if not upgrade.covers_address(text)}
-    resolution = _lock(request, workspace, project, commits)
+    sources = workspace.sources_of(project, dependencies)
+    resolution = _lock(request, workspace, sources, {**(other.commits if other else {}), **commits})
     if unknown := upgrade.packages.difference(*(lock.names for lock in resolution.locks)):
         raise BadInput(f"{min(unknown)!r} is not in the project's lock.", "`accelenv add` adds a package.")
     if resolution.date:
@@ -157,7 +163,7 @@ def relock_targets(folder: TargetFolder, places: list[Place], upgrade: Upgrade, 
         if is_stale or is_provisional or upgrade.covers(*lock.names):
             variants.append(Variant(definitions[place], earlier=lock, trusts_earlier=not is_stale, upgrade=upgrade))
     before = {place: lock for place, lock in found.items() if folder.is_locked(*place)}
-    solved = _by_place(_lock(Request(variants), workspace).locks) if variants else {}
+    solved = _by_place(_lock(Request(variants), workspace, workspace.sources_of(None)).locks) if variants else {}
     texts: dict[Path, str] = {}
     for place, lock in solved.items():
         texts |= folder.texts(lock, definitions[place])
@@ -165,10 +171,7 @@ def relock_targets(folder: TargetFolder, places: list[Place], upgrade: Upgrade, 
     return Relocked(before, found | solved)
 
 
-def _lock(
-    request: Request, workspace: Workspace, project: Project | None = None, commits: Mapping[str, str] = {}
-) -> Resolution:
-    sources = workspace.sources_of(project)
+def _lock(request: Request, workspace: Workspace, sources: Sources, commits: Mapping[str, str] = {}) -> Resolution:
     with lease.hold(workspace.home) as held:
         tools = Tools.of(held, sources, commits, refresh=any(each.upgrade != Upgrade() for each in request.variants))
         try:
@@ -177,7 +180,8 @@ def _lock(
             for warning in refusal.warnings:
                 messages.warn(warning)
             raise
-        namesakes.refuse(resolution.locks, held, sources)
+        tested = {name for each in request.variants if each.tested for name in each.tested.distributions}
+        namesakes.refuse(resolution.locks, tested, sources.wheels, Downloads(held, sources))
     for note in resolution.notes:
         messages.report(note)
     for warning in resolution.warnings:

@@ -20,6 +20,7 @@ from accelenv.project.projects import Project
 from accelenv.project.target_folder import TargetFolder
 
 if TYPE_CHECKING:
+    from accelenv.model.requirement import Dependencies
     from accelenv.network.sources import Sources
 
 
@@ -113,12 +114,16 @@ class Workspace:
         """Where packages come from."""
         return self.sources_of(self.project)
 
-    def sources_of(self, project: Project | None) -> Sources:
+    def sources_of(self, project: Project | None, dependencies: Dependencies | None = None) -> Sources:
+        """`dependencies` spares reading the project's files again."""
         from accelenv.network.sources import Sources
 
         if project is None:  # an image's build has copies of the local packages beside its lock
             return Sources.from_settings(self.environ, local_packages=resources.TARGETS / resources.LOCAL_PACKAGES)
-        return Sources.from_settings(self.environ, project.pyproject, local_packages=project.root)
+        from accelenv.project.freshness import dependencies_of
+
+        sources = Sources.from_settings(self.environ, local_packages=project.root)
+        return sources.of_project(project.table, dependencies or dependencies_of(project, None))
 
 
 def locks_of(project: Project) -> Locks:

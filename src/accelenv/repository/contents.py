@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from accelenv.base.limits import LARGEST_FILE, MOST_INCLUDES, MOST_REQUIREMENTS, PastLimit
-from accelenv.model.requirement import Fault, Requirement
+from accelenv.model.requirement import Fault, ListedIndex, Requirement
 
 
 class LeftOut(NamedTuple):
-    """Something that doesn't count, such as an index's address. One note is given for each `what`."""
+    """Something that doesn't count, such as a setting that isn't followed. One note is given for each `what`."""
 
     place: str
     what: str  # continues "left out"
@@ -28,7 +28,15 @@ class OtherGroup(NamedTuple):
     name: str
 
 
-Item = Requirement | Fault | LeftOut | OtherGroup
+class ResolverSetting(NamedTuple):
+    """One that is handed to uv, in its own words."""
+
+    place: str
+    key: str
+    value: Any
+
+
+Item = Requirement | Fault | LeftOut | OtherGroup | ListedIndex | ResolverSetting
 
 
 @dataclass

@@ -13,14 +13,15 @@ from packaging.utils import canonicalize_name
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
 from accelenv.base.textfiles import read_text
-from accelenv.model.requirement import Dependencies, Fault, Requirement
-from accelenv.repository import formats, lines, markers, package
-from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, relative
+from accelenv.model.requirement import Dependencies, Fault, ListedIndex, Requirement
+from accelenv.repository import formats, lines, markers, package, uv_tables
+from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, ResolverSetting, relative
 
 
 def read(
-    root: Path, files: Sequence[str], extras: Sequence[str], groups: Sequence[str], environ: Mapping[str, str]
+    root: Path, files: Sequence[str], extras: Sequence[str], groups: Sequence[str], environ: Mapping[str, str] | None
 ) -> Dependencies:
+    """With no `environ`, nothing is run. That is enough to find the indexes."""
     root = root.absolute()
     collector = _Collector(root, environ)
     for name in files:
@@ -34,7 +35,7 @@ def read(
 class _Collector:
     """Gathers the chosen parts of each file. Each part is taken once, so cycles end."""
 
-    def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, environ: Mapping[str, str] | None) -> None:
         self._root, self._environ = root, environ
         self._declared = Dependencies()
         self._sources: list[Contents] = []
@@ -56,7 +57,7 @@ class _Collector:
         key = canonicalize_name(name)
         if key not in self._offered(kind):
             self._package(".")  # beside a requirements.txt, it is the package that has extras and groups
-        if key not in self._offered(kind):
+        if key not in self._offered(kind) and self._environ is not None:
             offered = ", ".join(self._offered(kind))
             remedy = f"Choose from: {offered}." if offered else f"The project's files define no {kind}s."
             raise BadInput(f"There is no {kind} named {name}.", remedy)
@@ -65,6 +66,10 @@ class _Collector:
 
     def finished(self) -> Dependencies:
         declared = self._declared
+        is_read = any(self._root / "pyproject.toml" in contents.files for contents in self._sources)
+        self._sources.append(uv_tables.of_top_folder(self._root, is_read))
+        self._take(self._sources[-1], self._sources[-1].items)
+        declared.indexes = list(dict.fromkeys(declared.indexes))
         declared.entries = list(dict.fromkeys(declared.entries))
         declared.faults = list(dict.fromkeys(declared.faults))
         declared.notes = [f"{place}: left out {what}" for what, place in self._notes.items()]
@@ -100,7 +105,7 @@ class _Collector:
             return
         self._taken.add((id(items), marker))
         # Extras that name each other under different markers are taken once for each way to reach them.
-        self._count += sum(not isinstance(item, LeftOut) for item in items)
+        self._count += sum(not isinstance(item, LeftOut | ListedIndex) for item in items)
         if self._count > MOST_REQUIREMENTS:
             raise PastLimit(items[0].place, f"brings the requirements to over {MOST_REQUIREMENTS:,}")
         if self._depth > DEEPEST:
@@ -115,6 +120,10 @@ class _Collector:
                 self._notes.setdefault(item.what, item.place)
             elif isinstance(item, Fault):
                 self._keep(item)
+            elif isinstance(item, ListedIndex):
+                self._declared.indexes.append(item)
+            elif isinstance(item, ResolverSetting):
+                self._declared.resolver_settings[item.key] = item.value
             elif isinstance(item, OtherGroup):
                 self._take_parts(contents, "group", [item.name], item.place, conditions)
             elif item.kind == "path" and (item.text == "." or item.text in self._packages):

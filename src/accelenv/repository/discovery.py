@@ -14,10 +14,10 @@ from accelenv.base.textfiles import read_package_list, read_text
 from accelenv.knowledge.packages import PYPI_NAMES
 from accelenv.model.requirement import Requirement
 from accelenv.model.targets import BACKENDS
-from accelenv.repository import conda_file, formats, lines, package, pyproject, setup_files
+from accelenv.repository import conda_file, formats, lines, other_locks, package, pyproject, setup_files
 from accelenv.repository.contents import Contents, Item, relative
 
-_MOST_TRUSTED_FIRST = ("pixi", "pyproject", "conda", "requirements", "setup", "Pipfile")
+_MOST_TRUSTED_FIRST = ("pixi", "pyproject", "conda", "requirements", "setup", "Pipfile", "lock")
 
 # Words in a path that mark a file as not what the code needs to run here.
 _SIDE_WORDS = re.compile(
@@ -42,6 +42,7 @@ _BY_NAME = {
     "setup.py": "setup",
     "setup.cfg": "setup",
     "Pipfile": "Pipfile",
+    "Pipfile.lock": "lock",
 }
 _REQUIREMENTS = re.compile(r"(?i).*(requ?ire?ments?|(?<![a-z])(reqs?|requires|dependencies)(?![a-z])).*\.(txt|in|pip)")
 _FOLDERS_OF_LISTS = ("requirements", "requirement", "reqs")
@@ -67,7 +68,7 @@ def discover(root: Path) -> Discovery:
         below = [list(in_folder(folder, root)) for folder in folders_below(root)]
         found += [each for files in below for each in files]
         taken += _clear_choice([_choice(files, root) for files in below])
-    left = {each.name for each in found} - _read_with(taken, root)
+    left = {each.name for each in found if not (taken and each.family == "lock")} - _read_with(taken, root)
     return Discovery([each.name for each in taken], sorted(left))
 
 
@@ -105,7 +106,7 @@ def _choice(found: list[Candidate], root: Path) -> list[Candidate]:
 def _adds_to(taken: list[Candidate], other: Candidate, rivals: list[Candidate], root: Path) -> bool:
     if not any(map(_asks_for_packages, taken)):
         return True
-    if other.family == "Pipfile" or _oddness(other) > 1 or not all(each.contents for each in (*taken, other)):
+    if other.family in ("Pipfile", "lock") or _oddness(other) > 1 or not all(each.contents for each in (*taken, other)):
         return False
     read = _read_with(taken, root)
     have = {name for each in rivals if each.name in read for name in _packages(each, optional_too=True)}
@@ -137,6 +138,8 @@ def _best(family: list[Candidate]) -> Candidate | None:
 
 def _oddness(file: Candidate) -> int:
     """0 for requirements.txt, 1 for requirements/base.txt, 2 for requirements-gpu.txt, 3 for requirements-web.txt."""
+    if file.family == "lock" and Path(file.name).name.count(".") > 1:  # as pylock.train.toml
+        return 3
     if file.family not in ("conda", "requirements"):
         return 0
     words = set(re.findall(r"[a-z]+", Path(file.name).stem.lower())) - _PLAIN_WORDS
@@ -184,7 +187,7 @@ def _read_with(taken: list[Candidate], root: Path) -> set[str]:
 
 class Candidate(NamedTuple):
     name: str  # its path from the root
-    family: str  # pixi, pyproject, conda, requirements, setup or Pipfile
+    family: str  # pixi, pyproject, conda, requirements, setup, Pipfile or lock
     contents: Contents | None  # None if it can't be parsed. Reading it then says why
 
 
@@ -212,6 +215,8 @@ def _family(name: str) -> str:
         return ""
     if name.lower().endswith((".yml", ".yaml")):
         return "conda"
+    if other_locks.PYLOCK.fullmatch(name):
+        return "lock"
     return "requirements" if _REQUIREMENTS.fullmatch(name) else _BY_NAME.get(name, "")
 
 

@@ -9,7 +9,17 @@ from typing import Literal
 
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_package_list
-from accelenv.repository import conda_file, lines, package, pipfile, pixi, pyproject, requirements, setup_files
+from accelenv.repository import (
+    conda_file,
+    lines,
+    other_locks,
+    package,
+    pipfile,
+    pixi,
+    pyproject,
+    requirements,
+    setup_files,
+)
 from accelenv.repository.contents import Contents, relative
 
 FileFormat = Literal["pixi", "pyproject", "conda", "conda list", "requirements", "setup.cfg", "setup.py", "Pipfile"]
@@ -23,7 +33,6 @@ _BY_CONTENT: dict[FileFormat, str] = {
     "setup.cfg": r"\[options[\].]",
     "setup.py": r"(from|import) (setuptools|distutils)\b",
 }
-_OTHER_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "conda-lock.yml", "pylock.toml")
 
 
 def format_of(path: Path) -> FileFormat:
@@ -46,8 +55,8 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
     if not path.is_file():
         problem = f"{name} is a folder." if path.is_dir() else f"There is no file {name}."
         raise BadInput(problem, "Name a file that lists packages.")
-    if path.name in _OTHER_LOCKS:
-        raise BadInput(f"{name} is another tool's lock.", "Name the file that it was made from.")
+    if other_locks.is_lock(path.name) or path.name == "conda-lock.yml":
+        return other_locks.as_requirements(path, root)
     if path.name in lines.PACKAGE_FILES:
         return package.read(path.parent, root, environ, ("uv", "pixi") if path.name == "pyproject.toml" else ("uv",))
     kind = format_of(path)

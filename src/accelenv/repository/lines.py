@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os.path
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from accelenv.base import secrets
 from accelenv.base.limits import DEEPEST, LONGEST_REQUIREMENT, is_too_complex
 from accelenv.model.requirement import Fault, Kind, Requirement
-from accelenv.repository.contents import Item, LeftOut, Spot, relative
+from accelenv.repository.contents import Item, Spot, relative
 
 NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
 PACKAGE_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -26,16 +26,12 @@ _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 _NAMED_ADDRESS = re.compile(r"([\w.-]+)\s*(?:\[([^\]]*)\]\s*)?@\s*(?![\w.-]+\.\w+:)(\S.*)")
 _SCHEME = re.compile(r"[a-z][a-z0-9+]+://|git\+|git@|file:")
 # What `pip freeze` writes for a package that conda installed: the folder that it was built in.
-_CONDA_BUILD = re.compile(r"file:///.*(?:/work|_\d{9,}/work/[^#]*|/dist/[^/]+\.whl)(?:#.*)?")
+_CONDA_BUILD = re.compile(r"file://.*(?:_\d{9,}/work\b|/(?:conda-bld|feedstock_root|croot)/|/rattler-build_).*")
 TOO_COMPLEX = f"is not a requirement: it is over {LONGEST_REQUIREMENT:,} characters long or {DEEPEST} brackets deep"
 
 
 def fault(spot: Spot, text: str, problem: str, name: str = "") -> Fault:
     return Fault(spot.place, secrets.shortened(text, 200), problem, name)
-
-
-def index_note(spot: Spot, what: str) -> LeftOut:
-    return LeftOut(spot.place, f"{what}. Indexes come from pip's settings")
 
 
 def name_in(text: str) -> str:
@@ -127,6 +123,15 @@ def with_version(
     brackets = f"[{','.join(extras)}]" if extras else ""
     operator = "==" if version[:1].isdigit() else ""
     return requirement(f"{name}{brackets}{operator}{version}{marker and f'; {marker}'}", spot)
+
+
+def override(name: str, version: str, spot: Spot) -> Iterator[Item]:
+    """From a table's version, which may also be an address."""
+    item = located(version, spot, name) if _SCHEME.match(version) else with_version(name, version, spot)
+    if isinstance(item, Requirement):
+        yield Requirement("override", name if item.has_address else item.text, spot.place)
+    if not isinstance(item, Requirement) or item.has_address:
+        yield item
 
 
 def _local(entry: Requirement, path: Path, written: str, spot: Spot) -> Requirement | Fault:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelenv.repository import lines, markers
-from accelenv.repository.contents import Contents, Item, as_list
+from accelenv.repository import indexes, lines, markers
+from accelenv.repository.contents import Contents, Item, ResolverSetting, as_list
 from accelenv.repository.toml_file import TomlFile, from_table
 
 _SETTINGS = ("source", "requires", "scripts", "pipenv")
@@ -22,9 +22,10 @@ def read(path: Path, root: Path) -> Contents:
         if version := file.table("requires").get(key):
             contents.items += lines.python(str(version), file.spot("requires", key))
             break
-    for source in as_list(file.document.get("source")):
-        if isinstance(source, dict) and source.get("name") != "pypi":
-            contents.items.append(lines.index_note(file.spot("source"), "`[[source]]`"))
+    contents.items += indexes.of_pipenv(as_list(file.document.get("source")), file.spot("source"))
+    if file.table("pipenv").get("allow_prereleases"):
+        contents.items.append(ResolverSetting(file.spot("pipenv").place, "prerelease", "allow"))
+    contents.items += file.unfollowed(("pipenv",), ("allow_prereleases", "sort_pipfile", "disable_pip_input"))
     for category in file.document:
         if category == "packages":
             contents.items += _packages(file, category)
@@ -38,3 +39,7 @@ def _packages(file: TomlFile, category: str) -> Iterator[Item]:
         table = value if isinstance(value, dict) else {"version": value}
         conditions = [str(table.get("markers", "")), *(f"{key} {table[key]}" for key in _MARKER_KEYS if key in table)]
         yield from_table(name, table, file.spot(category, name), markers.all_of(conditions))
+        if "index" in table:
+            yield from indexes.tied(
+                name, table["index"], as_list(file.document.get("source")), file.spot(category, name)
+            )

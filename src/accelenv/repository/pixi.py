@@ -8,12 +8,14 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from accelenv.repository import conda_file, lines, markers
-from accelenv.repository.contents import Contents, Item, LeftOut, Spot, as_list
+from accelenv.repository import conda_file, indexes, lines, markers
+from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, ResolverSetting, Spot, as_list
 from accelenv.repository.toml_file import Keys, TomlFile, from_table
 
 # In the last two, old manifests list compilers and build tools that pixi installs with the rest.
 _TABLES = ("dependencies", "pypi-dependencies", "host-dependencies", "build-dependencies")
+_NOT_FOLLOWED = ("constraints", "system-requirements", "channel-priority", "solve-strategy", "pypi-exclude-newer")
+_PYPI_OPTIONS = ("index-url", "extra-index-urls", "find-links", "dependency-overrides", "index-strategy")
 
 
 def read(path: Path, root: Path) -> Contents:
@@ -29,24 +31,28 @@ def add_to(contents: Contents, file: TomlFile, top: Keys) -> None:
     for name in file.table(*top, "feature"):
         contents.group(name).extend(_feature(file, (*top, "feature", name)))
     default = file.table(*top, "environments").get("default")
-    if features := as_list(default.get("features") if isinstance(default, dict) else default):
-        flags = " ".join(f"--group {feature}" for feature in features)
-        what = f"the features of pixi's default environment, unless they are chosen with `{flags}`"
-        contents.items.append(LeftOut(file.spot(*top, "environments", "default").place, what))
+    for feature in as_list(default.get("features") if isinstance(default, dict) else default):
+        contents.items.append(OtherGroup(file.spot(*top, "environments", "default").place, str(feature)))
 
 
 def _settings(file: TomlFile, keys: Keys) -> Iterator[Item]:
+    settings, options = file.table(*keys), (*keys, "pypi-options")
     for channel in file.list_at(*keys, "channels"):
         name = str(channel.get("channel", "") if isinstance(channel, dict) else channel)
-        yield conda_file.channel(name, file.spot(*keys, "channels", name))
-    options = (*keys, "pypi-options")
-    if file.table(*options).keys() & {"index-url", "extra-index-urls", "find-links"}:
-        yield lines.index_note(file.spot(*options), "the indexes of `pypi-options`")
+        yield from conda_file.channel(name, file.spot(*keys, "channels", name))
+    yield from indexes.of_pixi(file, options)
     for name, value in file.table(*options, "dependency-overrides").items():
         version = str(value.get("version", "") if isinstance(value, dict) else value)
-        yield lines.requirement(
-            name + version.lstrip("*"), file.spot(*options, "dependency-overrides", name), "override"
-        )
+        yield from lines.override(name, version, file.spot(*options, "dependency-overrides", name))
+    if strategy := file.table(*options).get("index-strategy"):
+        yield ResolverSetting(file.spot(*options).place, "index-strategy", strategy)
+    if "exclude-newer" in settings:
+        place = file.spot(*keys, "exclude-newer").place
+        yield ResolverSetting(place, "exclude-newer", settings["exclude-newer"])
+        yield LeftOut(place, "`exclude-newer` for conda packages. It holds for Python packages")
+    yield from file.unfollowed(keys, settings.keys() - _NOT_FOLLOWED)
+    yield from file.unfollowed(options, _PYPI_OPTIONS)
+    yield from file.unfollowed((*keys, "activation"), ["env"] if keys in ((), ("tool", "pixi")) else [])
 
 
 def _feature(file: TomlFile, keys: Keys) -> Iterator[Item]:
@@ -54,6 +60,8 @@ def _feature(file: TomlFile, keys: Keys) -> Iterator[Item]:
     # The most specific comes first, as `linux-64`, `linux`, `unix`: it overrides the rest on its platform.
     platforms = sorted(file.table(*keys, "target"), key=lambda name: ("-" not in name, name == "unix"))
     scopes = [((*keys, "target", name), marker) for name in platforms if (marker := markers.of_platform(name))]
+    for scope, _ in scopes:
+        yield from file.unfollowed(scope, (*_TABLES, "tasks"))
     for table in _TABLES:
         overridden: dict[str, list[str]] = {}
         for scope, marker in [*scopes, (keys, "")]:
@@ -71,7 +79,7 @@ def _feature(file: TomlFile, keys: Keys) -> Iterator[Item]:
 
 def _wheel(name: str, table: dict[str, Any], spot: Spot) -> Iterator[Item]:
     if "index" in table:
-        yield lines.index_note(spot, "the `index` of a package")
+        yield from indexes.tied(name, table["index"], [], spot)
     yield from_table(name, table, spot, str(table.get("env-markers", "")))
 
 
@@ -79,8 +87,6 @@ def _conda(name: str, table: dict[str, Any], spot: Spot) -> Iterator[Item]:
     if table.keys() & {"path", "git"}:
         yield from_table(name, table, spot)
         return
-    if "channel" in table:
-        yield conda_file.channel(str(table["channel"]), spot)
-    yield from conda_file.spec(
-        str(table.get("url", f"{name} {table.get('version', '*')} {table.get('build', '')}")), spot
-    )
+    channel = f"{table['channel']}::" if "channel" in table else ""
+    text = table.get("url", f"{channel}{name} {table.get('version', '*')} {table.get('build', '')}")
+    yield from conda_file.spec(str(text), spot)

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from accelenv.base.limits import is_too_complex
 from accelenv.model.requirement import Requirement
-from accelenv.repository import lines, markers, versions
+from accelenv.repository import indexes, lines, markers, versions
 from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, Spot, as_list
 from accelenv.repository.toml_file import Keys, TomlFile, from_table
 
@@ -21,8 +21,7 @@ def add_to(contents: Contents, file: TomlFile) -> None:
     """`contents` holds what [project] says, which Poetry 2 lets its own tables refine."""
     contents.name = contents.name or str(file.table(*_TOP).get("name", ""))
     contents.version = contents.version or str(file.table(*_TOP).get("version", ""))
-    if file.table(*_TOP).get("source"):
-        contents.items.append(lines.index_note(file.spot(*_TOP, "source"), "Poetry's sources"))
+    contents.items += indexes.of_poetry(file)
     main = [
         package
         for keys in ((*_TOP, "dependencies"), (*_TOP, "group", "main", "dependencies"))
@@ -60,10 +59,11 @@ def _refined(item: Item, by_name: dict[str, list[Item]]) -> list[Item]:
     """A requirement of [project], from the git repository, address or path that Poetry's table gives it."""
     if not isinstance(item, Requirement) or item.kind != "pip":
         return [item]
-    own = by_name.get(lines.name_in(item.text), [])
-    if all(isinstance(each, Requirement) and each.kind == "pip" for each in own):
-        return [item]
-    return [markers.only_where(each, item.text.partition(";")[2].strip()) for each in own]
+    marker = item.text.partition(";")[2].strip()
+    own = [markers.only_where(each, marker) for each in by_name.get(lines.name_in(item.text), [])]
+    if not any(isinstance(each, Requirement) and each.has_address for each in own):
+        return [item, *own]  # with Poetry's narrower versions, and its source
+    return own
 
 
 def _packages(file: TomlFile, keys: Keys) -> Iterator[tuple[str, bool, Item]]:
@@ -76,6 +76,8 @@ def _packages(file: TomlFile, keys: Keys) -> Iterator[tuple[str, bool, Item]]:
                 items = list(_package(name, table, spot))
             except ValueError:
                 items = [lines.fault(spot, f"{name} = {each!r}", "has a version that can't be read", name)]
+            if "source" in table:
+                items += indexes.tied(name, table["source"], file.list_at(*_TOP, "source"), spot)
             for item in items:
                 yield canonicalize_name(name), bool(table.get("optional")), item
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from accelenv.repository import lines, pixi, poetry, uv_sources
-from accelenv.repository.contents import Contents, Item, OtherGroup, as_list
+from accelenv.repository import indexes, lines, pixi, poetry, uv_tables
+from accelenv.repository.contents import Contents, Item, OtherGroup, ResolverSetting, as_list
 from accelenv.repository.requirements import RequirementLines
 from accelenv.repository.toml_file import Keys, TomlFile
 
@@ -45,7 +45,9 @@ def read(path: Path, root: Path, tools: Collection[str] = ("uv", "pixi")) -> Con
     if file.table("tool", "poetry"):
         poetry.add_to(contents, file)
     if "uv" in tools and file.table("tool", "uv"):
-        uv_sources.add_to(contents, file)
+        uv_tables.add_to(contents, file)
+    if "uv" in tools:
+        contents.items += _of_pdm(file)
     if "pixi" in tools and file.table("tool", "pixi"):
         pixi.add_to(contents, file, ("tool", "pixi"))
 
@@ -55,6 +57,22 @@ def read(path: Path, root: Path, tools: Collection[str] = ("uv", "pixi")) -> Con
             problem = "are computed by the build back end (name a file that lists them with `--from`)"
             contents.items.append(lines.fault(file.spot("project", "dynamic"), "dependencies", problem))
     return contents
+
+
+def _of_pdm(file: TomlFile) -> Iterator[Item]:
+    yield from indexes.of_pdm(file)
+    keys = ("tool", "pdm", "resolution")
+    settings = file.table(*keys)
+    for name, version in file.table(*keys, "overrides").items():
+        yield from lines.override(name, str(version), file.spot(*keys, "overrides", name))
+    yield from file.requirements(*keys, "excludes", kind="exclusion")
+    if settings.get("allow-prereleases"):
+        yield ResolverSetting(file.spot(*keys).place, "prerelease", "allow")
+    if "exclude-newer" in settings:
+        yield ResolverSetting(file.spot(*keys).place, "exclude-newer", settings["exclude-newer"])
+    yield from file.unfollowed(
+        keys, ("overrides", "excludes", "allow-prereleases", "exclude-newer", "respect-source-order")
+    )
 
 
 def _has_setup_files(folder: Path) -> bool:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os.path
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from accelenv.base.conflicts import refuse_markers
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
 from accelenv.base.textfiles import read_package_list
-from accelenv.model.requirement import Kind, Requirement
-from accelenv.repository import lines
-from accelenv.repository.contents import Contents, Item, LeftOut, Spot
+from accelenv.model.requirement import Kind, Requirement, Role
+from accelenv.repository import indexes, lines
+from accelenv.repository.contents import Contents, Item, LeftOut, ResolverSetting, Spot
 
 _LONG_NAMES = {
     "-r": "--requirement",
@@ -23,9 +23,20 @@ _LONG_NAMES = {
     "-U": "--upgrade",
     "-C": "--config-settings",
 }
-_INDEX_OPTION = re.compile(r"--(index|extra-index|default-index|find-links|trusted-host|no-index)[\w-]*")
+_INDEX_ROLES: dict[str, Role] = {
+    "--index-url": "main",
+    "--index": "main",  # pip takes the start of an option's name
+    "--default-index": "main",
+    "--extra-index-url": "beside",
+    "--extra-index": "beside",
+    "--find-links": "beside",
+}
+_FLAGS: dict[str, Callable[[Spot], Item]] = {
+    "--no-index": indexes.none_but_links,
+    "--pre": lambda spot: ResolverSetting(spot.place, "prerelease", "allow"),
+}
 _OTHER_OPTION = re.compile(
-    r"--(pre|upgrade|user|force-reinstall|(prefer|only|no)-binary|no-(deps|cache-dir|build-isolation|use-pep517)"
+    r"--(upgrade|user|force-reinstall|(prefer|only|no)-binary|no-(deps|cache-dir|build-isolation|use-pep517)"
     r"|use-[\w-]+|(global|install|build)-option|config-settings|(all-releases|only-final))"
 )
 
@@ -61,9 +72,10 @@ class RequirementLines:
             raise PastLimit(spot.place, f"has over {MOST_REQUIREMENTS:,} options")
         # A file of hashes has many for each package, and they cost little.
         self._contents.count_requirements(max(1, sum(not each.startswith("--hash") for each in options)), spot)
+        hashes = [re.sub(r"--hash[=\s]*", "", each).strip() for each in options if each.startswith("--hash")]
         if requirement.strip():
-            yield from _of_kind(requirement, spot, kind)
-        for text in options:
+            yield from (_with_hashes(item, hashes, spot) for item in _of_kind(requirement, spot, kind))
+        for text in (each for each in options if not each.startswith(("--hash", "--require-hashes"))):
             option = re.split(r"[=\s]", text, maxsplit=1)[0] if text.startswith("--") else text[:2]
             value = text[len(option) :].strip().removeprefix("=").strip()
             if value.startswith(("'", '"')):
@@ -74,13 +86,13 @@ class RequirementLines:
             elif option == "--editable":
                 is_bare_folder = re.fullmatch(r"[\w.-]+(\[.*\])?", value)
                 yield from _of_kind(f"./{value}" if is_bare_folder else value, spot, kind)
-            elif option in ("--hash", "--require-hashes"):
-                yield LeftOut(spot.place, "the hashes. The lock records its own")
-            elif _INDEX_OPTION.fullmatch(option):
-                yield lines.index_note(spot, f"`{option}`")
-            elif _OTHER_OPTION.fullmatch(option):
-                yield LeftOut(spot.place, f"pip's option `{option}`")
-                if value and re.match(r"--(pre$|upgrade|user|force|no-(deps|cache|build))", option):
+            elif option in _INDEX_ROLES:
+                yield from indexes.listed(value, spot, _INDEX_ROLES[option], is_flat=option == "--find-links")
+            elif option == "--trusted-host":
+                yield indexes.trusted(value, spot)
+            elif option in _FLAGS or _OTHER_OPTION.fullmatch(option):
+                yield _FLAGS[option](spot) if option in _FLAGS else LeftOut(spot.place, f"pip's option `{option}`")
+                if value and re.match(r"--(pre$|upgrade|user|force|no-(deps|cache|build|index))", option):
                     yield from _of_kind(value, spot, kind)  # these take no value, so it is a package
             else:
                 yield lines.fault(spot, option, "is not an option of a requirements file")
@@ -101,9 +113,18 @@ def _of_kind(line: str, spot: Spot, kind: Kind) -> Iterator[Item]:
     item = lines.requirement(line, spot, kind)
     if kind == "constraint" and isinstance(item, Requirement) and item.kind != kind:
         # A constraint must not bring its package in.
-        yield LeftOut(spot.place, "a constraint that names an address or a path")
+        yield lines.fault(spot, line, "is a constraint with an address (make it a requirement)", item.name)
     else:
         yield item
+
+
+def _with_hashes(item: Item, hashes: list[str], spot: Spot) -> Item:
+    if not hashes or not isinstance(item, Requirement):
+        return item
+    allowed = frozenset(each.removeprefix("sha256:").lower() for each in hashes if each.startswith("sha256:"))
+    if not allowed:
+        return lines.fault(spot, item.text, "has no sha256 among its hashes, and no other can be checked", item.package)
+    return item._replace(hashes=allowed)
 
 
 def _whole_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -104,18 +104,17 @@ def _run(path: Path, text: str, environ: Mapping[str, str]) -> dict[str, Any]:
 
 
 class _Places:
-    """Finds a requirement in setup.py, or in a file that it read. Such a file then counts as one of its own."""
+    """Finds a requirement in setup.py, or in a file that it read or imported. Those count as its own."""
 
     def __init__(self, spot: Spot, text: str, opened: list[Path], contents: Contents) -> None:
-        self._spot, self._contents = spot, contents
+        self._spot = spot
         self._found: dict[str, Spot] = {}
         for number, line in enumerate(text.split("\n"), 1):
             for _, string, keyword in re.findall(r"""(["'])(.*?)\1|\b(\w+_requires?)\b|#.*""", line):
                 self._found.setdefault("".join((string or keyword).split()), spot.at(number))
         for path in opened:
             if path.is_file() and path.stat().st_size < LARGEST_FILE and not path.name.lower().startswith("readme"):
-                if "req" in path.name.lower():
-                    contents.files.append(path)
+                contents.files.append(path)
                 for number, line in enumerate(read_package_list(path).split("\n"), 1):
                     key = "".join(re.sub(r"(^|\s)#.*", "", line).split()).strip(",").strip("\"'")
                     self._found.setdefault(key.strip("\"'"), Spot(spot.root, path, number))
@@ -124,7 +123,6 @@ class _Places:
         for text in texts:
             key = "".join(text.split())
             if spot := self._found.get(key) or self._found.get(key.strip("\"'")):
-                self._contents.files.append(spot.file)
                 return spot
         return self._spot
 
@@ -183,17 +181,26 @@ def _last_name(node: ast.expr) -> str:
 
 
 def _constants(nodes: list[ast.AST]) -> dict[str, ast.expr]:
-    """The variables that are set once and never changed."""
-    changes: Counter[str] = Counter()
-    values = {}
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            changes[node.id] += 1
-        elif isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)):
-            changes[_last_name(node.value)] += 1
-        elif isinstance(node, ast.Assign):
-            values[_last_name(node.targets[0])] = node.value
-    return {name: value for name, value in values.items() if changes[name] == 1}
+    """The variables that are set once, and that nothing can change: they are used only in setup()'s own arguments."""
+    assignments = [node for node in nodes if isinstance(node, ast.Assign)]
+    values = {_last_name(node.targets[0]): node.value for node in assignments}
+    calls = (node for node in nodes if isinstance(node, ast.Call) and _last_name(node.func) == "setup")
+    waiting, harmless = [keyword.value for call in calls for keyword in call.keywords], set[ast.AST]()
+    while waiting:
+        if (node := waiting.pop()) not in harmless:
+            harmless.add(node)
+            if isinstance(node, ast.Name) and node.id in values:
+                waiting.append(values[node.id])
+            elif isinstance(node, ast.BinOp | ast.List | ast.Tuple | ast.Dict):
+                waiting += (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    stored = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
+    used_elsewhere = {node.id for node in names if isinstance(node.ctx, ast.Load) and node not in harmless}
+    return {
+        name: value
+        for name, value in values.items()
+        if stored[name] == 1 and (name not in used_elsewhere or isinstance(value, ast.Constant))
+    }
 
 
 class _Evaluator:

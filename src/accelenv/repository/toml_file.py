@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from accelenv.base.limits import MOST_VALUES
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Kind
 from accelenv.repository import lines
-from accelenv.repository.contents import Item, Spot, as_list, table_at
+from accelenv.repository.contents import Item, LeftOut, Spot, as_list, table_at
 
 Keys = tuple[str, ...]
 
@@ -52,6 +52,12 @@ class TomlFile:
         if not isinstance(found, list):
             raise BadInput(f"{self.spot(*keys).place}: `{keys[-1]}` is not a list.", "Correct it.")
         return found
+
+    def unfollowed(self, keys: Keys, known: Collection[str]) -> Iterator[Item]:
+        """Names each other key of the table, as it may change what its own tool installs."""
+        for key in self.table(*keys):
+            if key not in known:
+                yield LeftOut(self.spot(*keys, key).place, f"`{'.'.join((*keys, key))}`, which accelenv doesn't follow")
 
     def requirements(self, *keys: str, kind: Kind = "pip") -> Iterator[Item]:
         for line in self.list_at(*keys):

@@ -67,11 +67,12 @@ def variables(
     minor = ".".join(receipt.versions["python"].split(".")[:2])
     with_libraries = (environment.base() or environment).prefix  # a layer never has GPU libraries of its own
     site = with_libraries / f"lib/python{minor}/site-packages"
+    of_files = _variables_of_files(workspace, environment, environ)
     chosen = isolation.isolated(
         environment.prefix,
         site,
         target,
-        {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **environ},
+        {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **of_files, **environ},
     )
     # If this runs inside another project's `run`, that project's folders must not come along.
     outer = chosen.pop(_PROJECT_PATH, "").split(":")
@@ -95,6 +96,15 @@ def variables(
             f"`--backend {target.on_device[0]}` uses the GPU."
         )
     return chosen | backend.variables
+
+
+def _variables_of_files(workspace: Workspace, environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
+    project = workspace.enclosing_project
+    if project is None or not isinstance(files := project.table.get("files"), list):
+        return {}
+    from accelenv.repository import variables as of_files
+
+    return of_files.read(project.root, files, {**environ, "CONDA_PREFIX": str(environment.prefix)})
 
 
 def project_folders(workspace: Workspace, target: Target) -> list[str]:

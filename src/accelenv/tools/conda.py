@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,9 +54,11 @@ class Conda:
         *,
         constraints: Sequence[str] = (),
         cut_off: Sequence[str] = (),
+        favoured: Mapping[str, str] = {},
     ) -> list[CondaPackage]:
         """`kept` stay where the specs allow, and `known` spare reading a package's listing again.
 
+        `favoured` gives the names of files from another tool's lock, which come before the `kept`.
         The packages in `cut_off` are left out of the result, with all that only they need.
         """
         memo = Memo(self.lease.home, "conda-packages")
@@ -64,7 +66,7 @@ class Conda:
         request = {
             "action": "solve",
             "virtual_packages": platform.virtual_packages,
-            "kept": [package._asdict() for package in kept],
+            "kept": {each.file: each.name for each in kept if each.name not in favoured.values()} | dict(favoured),
             "known": [*earlier, *memo.facts],
             "constraints": constraints,
             "cut_off": cut_off,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from accelenv.base import secrets
 from accelenv.base.errors import AccelenvError, MachineCannot, OutOfSpace, SourceUnavailable
@@ -90,6 +90,13 @@ class Unsatisfiable(Exception):
         self.needs_newer_glibc = bool(re.search(r"manylinux_2_(29|3[0-5])_", brief))
         self.is_about_python = bool(re.search(r"matching Python \w+ tag|does not satisfy Python", brief))
 
+    @classmethod
+    def because(cls, reason: str, names: Iterable[str]) -> Unsatisfiable:
+        """For a reason of accelenv's own, about these packages."""
+        failure = cls(f"cause: {reason}")
+        failure.mentioned = set(names)
+        return failure
+
 
 class NeedsBuild(Exception):
     """uv can't tell what a release requires without building it."""
@@ -134,6 +141,21 @@ def dependents_in(compiled: str) -> dict[str, set[str]]:
     """From the annotations of `uv pip compile`: for each package, those that require it."""
     lines = re.findall(r"^([\w.-]+)\b.*# via (.*)", compiled, re.MULTILINE)
     return {name: set(via.split(", ")) for name, via in lines}
+
+
+def without_warnings(output: str) -> str:
+    return re.sub(r"(?m)^warning: .*\n?", "", output)
+
+
+def yanked_in(output: str) -> dict[str, str]:
+    """For each release that its makers have withdrawn, their reason."""
+    found = re.findall(r"""(?m)^warning: `([\w.-]+)==\S+` is yanked(?: \(reason: "(.*)"\))?""", output)
+    return {canonical_name(name): reason for name, reason in found}
+
+
+def undated_files_in(output: str) -> list[str]:
+    """With a date to keep to, uv takes a file that has no upload time to be absent."""
+    return re.findall(r"(?m)^warning: `?(\S+?)`? is missing an upload date", output)
 
 
 def download_tracker(update: Update) -> Callable[[str], None]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -79,17 +80,22 @@ def _row(request: Row, record: rattler.RepoDataRecord) -> Row:
     }
 
 
+def _spec(request: Row, text: str) -> rattler.MatchSpec:
+    """rattler would look for a channel's name on the public server, and not on the user's mirror."""
+    return rattler.MatchSpec(re.sub(r'(?<=channel=")[^"]*', lambda name: _base_url(request, name[0]), text))
+
+
 async def _solve(request: Row) -> list[Row]:
     client = _client(request)
     channels = [rattler.Channel(address) for address in request["channels"].values()]
     platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
     gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
     # Offer the solver the channel's own records of the kept packages, so that no edit to a lock survives.
-    kept = {row["file"]: row["name"] for row in request["kept"]}
+    kept = request["kept"]
     offered = await gateway.query(channels, platforms, sorted(set(kept.values())), recursive=False)
     records = await rattler.solve(
         channels,
-        [rattler.MatchSpec(text) for text in request["specs"]],
+        [_spec(request, text) for text in request["specs"]],
         gateway=gateway,
         constraints=[rattler.MatchSpec(text) for text in request["constraints"]],
         platforms=platforms,
@@ -143,12 +149,15 @@ async def _survey(request: Row) -> list[Row | None]:
     channels = [rattler.Channel(address) for address in request["channels"].values()]
     platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
     gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
-    specs = [rattler.MatchSpec(text) for text in request["specs"]]
+    specs = [_spec(request, text) for text in request["specs"]]
     groups = await gateway.query(channels, platforms, [spec.name.normalized for spec in specs], recursive=False)
 
     async def describe(spec: rattler.MatchSpec) -> Row | None:
         records = [each for group in groups for each in group if each.name.normalized == spec.name.normalized]
-        if not records:
+        # As for the solver, a name belongs to the channel that the spec names, or else to the first that has it.
+        bases = [each.base_url for each in ([spec.channel] if spec.channel else channels)]
+        by_channel = ([each for each in records if each.url.startswith(base)] for base in bases)
+        if not (records := next(filter(None, by_channel), [])):
             return None
         records.sort(key=lambda record: record.version)
         row = _row(request, records[-1])

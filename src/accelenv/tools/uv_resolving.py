@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import datetime
 import os
+import re
 import tempfile
 import venv
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import tomli_w
 
-from accelenv.base.addresses import Address
-from accelenv.base.errors import SourceUnavailable
+from accelenv.base.messages import some_of
 from accelenv.base.textfiles import read_toml
+from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import Platform
 from accelenv.model.targets import Target
-from accelenv.network import logins
+from accelenv.network.downloads import Downloads
 from accelenv.network.indexes import Index
 from accelenv.network.session import shown
-from accelenv.network.sources import Sources
+from accelenv.repository.contents import as_list, table_at
 from accelenv.tools import failures
+from accelenv.tools.refused_logins import RefusedLogins
 from accelenv.tools.uv import Uv
+from accelenv.tools.uv_settings import index_table
 
 _MEMBERS = ("METADATA", "WHEEL", "RECORD")
-Solution = dict[str, dict[str, Any]]  # by name: the `packages` of a pylock.toml
+Solution = dict[str, dict[str, Any]]  # by name: the `packages` of a pylock.toml, and why one is `yanked`
 
 
 class StandIn(NamedTuple):
@@ -70,6 +75,8 @@ class Problem(NamedTuple):
     wheels_only: Collection[str] = ()  # ":all:" stands for every package
     published_by: datetime.date | None = None
     metadata: Sequence[Mapping[str, Any]] = ()  # uv's `dependency-metadata`
+    settings: Mapping[str, Any] = {}  # those that the project gives uv
+    of_target: Collection[str] = ()  # the target's own packages, which a closed project may still take from PyPI
 
 
 class UvResolver:
@@ -77,12 +84,17 @@ class UvResolver:
 
     def __init__(self, uv: Uv, refresh: bool) -> None:
         self._uv, self._must_refresh, self._has_refreshed = uv, refresh, False
-        self._refusals = Refusals(uv.sources)
+        self._logins = RefusedLogins(uv.sources)
+        self._downloads = Downloads(uv.lease, uv.sources)
         self._written: dict[StandIn, str] = {}
+        self._indexes = uv.sources.wheels  # a closed project's are opened once the target's own packages need that
+        self._only_public: dict[str, bool] = {}
+        self._undated: set[str] = set()  # private packages whose index gives no upload times
 
     @property
     def warnings(self) -> list[str]:
-        return self._refusals.warnings
+        undated = f"Their index gives no upload times, so no date limits these: {some_of(sorted(self._undated), 12)}."
+        return [undated] if self._undated else []
 
     def resolve(self, problem: Problem) -> Solution:
         """Raises Unsatisfiable or NeedsBuild."""
@@ -101,23 +113,73 @@ class UvResolver:
         pins = [{"name": name, "version": version} for name, version in problem.preferred.items()]
         output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
         status, output = self._compile(problem, output_file, refresh=refresh)
-        if status != 0:
-            if missing := failures.package_not_found(output):
-                self._refusals.raise_if_refused(missing, problem.target)
-            raise failures.failure_to_resolve(output) or self._uv.failure(output)
-        self._refusals.note_success()
-        packages = read_toml(output_file).get("packages", [])
-        for package in packages:
-            for file in (*package.get("wheels", []), package.get("sdist", {})):
-                if "path" in file:
-                    file["url"] = Path(os.path.normpath(output_file.parent / file.pop("path"))).as_uri()
-        return {package["name"]: package for package in packages}
+        failure = failures.failure_to_resolve(failures.without_warnings(output)) if status != 0 else None
+        if status != 0 and failure is None:
+            raise self._uv.failure(failures.without_warnings(output))
+        solution = {} if failure else _solution_in(output_file, failures.yanked_in(output))
+        missing = failures.package_not_found(output) if failure else None
+        met = {failure.name} if isinstance(failure, failures.NeedsBuild) else set(solution)
+        if (with_ties := self._with_ties(problem, failure.mentioned if _is_unmet(failure) else met)) != problem:
+            return self._resolve(with_ties, refresh=False)
+        self._refuse_strangers(met - {*problem.of_target, *problem.stand_ins}, problem)
+        if missing:
+            self._logins.after_failure(missing, problem.target)
+        if _is_unmet(failure) and (self._opens_for(failure, problem) or self._lifts_date(failure, output)):
+            return self._resolve(problem, refresh=False)
+        if failure:
+            raise failure
+        self._logins.after_success()
+        return solution
+
+    def _with_ties(self, problem: Problem, reached: Collection[str]) -> Problem:
+        """uv keeps a package to its index only if the project itself requires it."""
+        settled = {*map(package_name, problem.requirements), *problem.stand_ins, *problem.excluded}
+        tied = [name for name in sorted(reached) if name not in settled and self._indexes.pinned_index(name)]
+        tied = [name for name in tied if self._downloads.index_listing(name)]  # a message's words are among them
+        return problem._replace(requirements=[*problem.requirements, *tied]) if tied else problem
+
+    def _opens_for(self, failure: failures.Unsatisfiable, problem: Problem) -> bool:
+        lacking = failure.mentioned.intersection(problem.of_target) if self._indexes.is_closed else ()
+        if is_needed := any(self._is_only_public(name) for name in lacking):
+            self._indexes = self._indexes.opened()
+        return is_needed
+
+    def _refuse_strangers(self, names: Collection[str], problem: Problem) -> None:
+        """Before any of their code runs."""
+        if self._indexes == self._uv.sources.wheels:
+            return
+        names = [name for name in names if not (problem.target.vendor and name in problem.target.vendor.packages)]
+        with ThreadPoolExecutor(8) as pool:
+            strangers = sorted(compress(names, pool.map(self._is_only_public, names)))
+        if strangers:
+            raise failures.Unsatisfiable.because(f"The project's own indexes have no {some_of(strangers)}.", strangers)
+
+    def _is_only_public(self, name: str) -> bool:
+        if name not in self._only_public:
+            own = self._uv.sources.wheels.of_package(name)
+            self._only_public[name] = not any(self._downloads.files_on(index, name) for index in own)
+        return self._only_public[name]
+
+    def _lifts_date(self, failure: failures.Unsatisfiable, output: str) -> bool:
+        """A private package that can't be dated is taken as it is. If the mirror can't date any, no date is kept."""
+        files = {package_name(re.split(r"-\d", file)[0]) for file in failures.undated_files_in(output)}
+        names = sorted(files & failure.mentioned - self._undated)
+        undated = [name for name in names if not any(e.upload_time for e in self._downloads.index_listing(name))]
+        for name in undated:
+            public, searched = self._indexes.public, self._indexes.of_package(name)
+            serving = next((index for index in searched if self._downloads.files_on(index, name)), public)
+            if serving.url == public.url:
+                reason = f"The index {shown(public.url)} gives no upload times, so it can't be read as of a date."
+                raise failures.Unsatisfiable.because(reason, ())
+        self._undated.update(undated)
+        return bool(undated)
 
     def dependents(self, problem: Problem) -> dict[str, set[str]]:
         """For each package of a problem that has been solved, the packages that require it."""
         output_file = self._new_folder() / "requirements.txt"
         output_file.write_text("\n".join(f"{name}=={version}" for name, version in problem.preferred.items()))
-        status, output = self._compile(problem, output_file, "--annotation-style=line")
+        problem = self._with_ties(problem, problem.preferred)
+        status, output = self._compile(problem, output_file, "--annotation-style=line", "--quiet")
         if status != 0:
             raise self._uv.failure(output)
         return failures.dependents_in(output_file.read_text())
@@ -127,33 +189,44 @@ class UvResolver:
         (folder / "pyproject.toml").write_text(tomli_w.dumps(self._as_project(problem)))
         arguments: list[str | Path] = ["pip", "compile", folder / "pyproject.toml", "--output-file", output_file]
         constraints = [*problem.constraints, *map(self._requirement_on, problem.stand_ins.values())]
-        lists = {"constraints": constraints, "overrides": problem.overrides, "excludes": problem.excluded}
-        for option, lines in lists.items():
-            if lines:
-                (folder / f"{option}.txt").write_text("\n".join(lines))
-                arguments += [f"--{option}", folder / f"{option}.txt"]
+        if constraints:
+            (folder / "constraints.txt").write_text("\n".join(constraints))
+            arguments += ["--constraints", folder / "constraints.txt"]
         # In a Python with no build back end, uv's attempt to build fails at once and names the release.
         arguments += ["--python", self._empty_python, "--no-build-isolation"]
-        arguments += ["--python-version", problem.python_version, "--quiet", *options]
+        arguments += ["--python-version", problem.python_version, *options]
         arguments += [f"--only-binary={name}" for name in sorted(problem.wheels_only)]
-        if problem.published_by:
-            arguments.append(f"--exclude-newer={problem.published_by + datetime.timedelta(days=1)}T00:00:00Z")
         if refresh:
             arguments.append("--refresh")
-        uv, settings = replace(self._uv, reuse_listings=not refresh), {"dependency-metadata": problem.metadata}
-        return uv.run(arguments, problem.platform, uv.sources.wheels, settings=settings)
+        uv = replace(self._uv, reuse_listings=not refresh)
+        return uv.run(arguments, problem.platform, self._indexes, settings=self._settings(problem))
+
+    def _settings(self, problem: Problem) -> dict[str, Any]:
+        settings = {key: value for key, value in problem.settings.items() if key not in self._indexes.uv_options}
+        for key, own in (
+            ("dependency-metadata", problem.metadata),
+            ("override-dependencies", problem.overrides),
+            ("exclude-dependencies", problem.excluded),
+        ):
+            settings[key] = [*as_list(settings.get(key)), *own]
+        if problem.published_by:
+            settings.setdefault("exclude-newer", f"{problem.published_by + datetime.timedelta(days=1)}T00:00:00Z")
+        if self._undated:
+            exempt = dict.fromkeys(self._undated, False)
+            settings["exclude-newer-package"] = exempt | table_at(settings, "exclude-newer-package")
+        return settings
 
     def _as_project(self, problem: Problem) -> dict[str, Any]:
         """Only a project can tie a package to one index."""
-        sources, vendor = self._uv.sources, problem.target.vendor
-        pinned = {name: index.url for name, index in sources.wheels.pinned.items()}
+        vendor, asked = problem.target.vendor, set(map(package_name, problem.requirements)) - set(problem.stand_ins)
+        pinned = {name: index for name in sorted(asked) if (index := self._indexes.pinned_index(name))}
         if vendor:
             from_vendor = [name for name in vendor.packages if name not in problem.stand_ins]
-            pinned |= dict.fromkeys(from_vendor, sources.vendor_address(problem.target))
-        names = {url: f"only-{number}" for number, url in enumerate(dict.fromkeys(pinned.values()))}
+            pinned |= dict.fromkeys(from_vendor, Index(self._uv.sources.vendor_address(problem.target)))
+        names = {index: f"only-{number}" for number, index in enumerate(dict.fromkeys(pinned.values()))}
         settings = {
-            "index": [{"name": name, "url": url, "explicit": True} for url, name in names.items()],
-            "sources": {package: {"index": names[url]} for package, url in pinned.items()},
+            "index": [{"name": name, **index_table(index), "explicit": True} for index, name in names.items()],
+            "sources": {package: {"index": names[index]} for package, index in pinned.items()},
         }
         project = {"name": failures.ROOT, "version": "0", "dependencies": problem.requirements}
         return {"project": project, "tool": {"uv": settings}}
@@ -173,46 +246,16 @@ class UvResolver:
         return Path(tempfile.mkdtemp(dir=self._uv.lease.scratch))
 
 
-class Refusals:
-    """Notices that an index refuses the login.
-
-    When uv searches several indexes it takes a refusal for "no such package". It then blames the requirement, or takes
-    someone else's package of that name from the next index.
-    """
-
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
-        self._statuses: dict[str, int] = {}  # by address, because one lock runs uv many times
-        self.warnings: list[str] = []
-
-    def raise_if_refused(self, package: str, target: Target) -> None:
-        """After uv has failed to find the package."""
-        for sources in (self._sources.for_installing(), *([self._sources.of_vendor(target)] if target.vendor else [])):
-            for index in sources.wheels.in_order():
-                if status := self._refusal(sources, index, package):
-                    raise SourceUnavailable(_problem(index, status), logins.WHERE)
-
-    def note_success(self) -> None:
-        """After uv has succeeded, perhaps without one of the indexes."""
-        wheels = self._sources.wheels
-        self.warnings = [
-            f"{_problem(index, 401)} Packages are taken from the other indexes.\n{logins.WHERE}"
-            for index in (wheels.in_order() if wheels.extras else ())
-            if self._refusal(self._sources, index, "pip") == 401
-        ]
-
-    def _refusal(self, sources: Sources, index: Index, package: str) -> int | None:
-        if not index.url.startswith("http") or Address.of(index.url).is_public:
-            return None
-        status = self._status(sources, index.page(package))
-        # Some indexes answer 403 for what they don't have.
-        return status if status == 401 or (status == 403 and self._status(sources, index.url) == 403) else None
-
-    def _status(self, sources: Sources, url: str) -> int:
-        if url not in self._statuses:
-            self._statuses[url] = sources.session.status_of(url)
-        return self._statuses[url]
+def _is_unmet(failure: Exception | None) -> TypeGuard[failures.Unsatisfiable]:
+    return isinstance(failure, failures.Unsatisfiable)
 
 
-def _problem(index: Index, status: int) -> str:
-    return f"The index {shown(index.url)} answers {status}: its login is missing or wrong."
+def _solution_in(output_file: Path, yanked: Mapping[str, str]) -> Solution:
+    packages = read_toml(output_file).get("packages", [])
+    for package in packages:
+        for file in (*package.get("wheels", []), package.get("sdist", {})):
+            if "path" in file:
+                file["url"] = Path(os.path.normpath(output_file.parent / file.pop("path"))).as_uri()
+        if package["name"] in yanked:
+            package["yanked"] = yanked[package["name"]]
+    return {package["name"]: package for package in packages}

@@ -12,10 +12,10 @@ _LISTINGS_LAST = 600  # seconds, as PyPI itself asks. Many mirrors say nothing, 
 
 def configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bool) -> dict[str, Any]:
     # The order counts for pip's indexes too: uv looks for a kept version only in the first that has it.
-    searched = list(dict.fromkeys(indexes.in_order()))
+    searched = indexes.in_order()
 
     def entry(index: Index) -> dict[str, Any]:
-        row: dict[str, Any] = {"url": index.url, "default": index == searched[-1]}
+        row: dict[str, Any] = {**index_table(index), "default": index == searched[-1]}
         if reuse_listings:  # uv lets this overrule --refresh
             row["cache-control"] = {"api": f"max-age={_LISTINGS_LAST}", "files": "max-age=365000000, immutable"}
         return row
@@ -23,7 +23,12 @@ def configuration(indexes: IndexSettings, platform: Platform, reuse_listings: bo
     return {
         **indexes.uv_options,
         "index": [*map(entry, searched)],
+        **({} if searched else {"no-index": True}),
         "allow-insecure-host": indexes.insecure_hosts,
         "index-strategy": indexes.strategy,
         "pip": {"python-platform": platform.uv_name},
     }
+
+
+def index_table(index: Index) -> dict[str, Any]:
+    return {"url": index.url, "format": "flat" if index.is_flat else "simple"}

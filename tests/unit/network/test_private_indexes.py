@@ -157,7 +157,7 @@ def test_public_namesake_of_a_package_on_pips_extra_index_is_refused(project, si
     site.accelenv.variables["PIP_EXTRA_INDEX_URL"] = namesakes
     project.write("requirements.txt", line)
     said = project.accelenv("init", "--target=tiny", status=2).stderr
-    assert f"{site.mirror.url}/*** has inhouse, but" in said  # the path may be a token
+    assert f"{site.mirror.url}/*** has its own inhouse, but" in said  # the path may be a token
     assert not (project.folder / "accelenv.lock").exists()
 
 
@@ -203,7 +203,9 @@ def test_add_writes_no_credential(project):
 def test_extra_index_that_refuses_is_not_passed_over_in_silence(project, site, private):
     add_wheel(site.index, "inhouse", "9.0")
     project.init()
-    said = project.accelenv("add", "inhouse", variables={"PIP_EXTRA_INDEX_URL": f"{private.url}/simple"}).stderr
+    said = project.accelenv(
+        "add", "inhouse", variables={"PIP_EXTRA_INDEX_URL": f"{private.url}/simple"}, status=3
+    ).stderr
     assert said.count(f"{private.url}/simple answers 401") == 1
 
 

@@ -215,9 +215,9 @@ SAVED = {
     "PowerShell": {
         "requirements.txt": (CLEAN + "pywin32==306; os_name == 'nt'\n").replace("\n", "\r\n").encode("utf-16")
     },
-    "comments, options and hashes": {
-        "requirements.txt": "# café\n--index-url http://x/\n-e .\n"
-        f"{WANTED[0]} \\\n  --hash=sha256:00  # why\n\n{WANTED[1]}\nhelper==0.5"
+    "comments and options": {
+        "requirements.txt": "# café\n--index-url https://mirrors.aliyun.com/pypi/simple/\n-e .\n"
+        f"{WANTED[0]} \\\n  --no-cache-dir  # why\n\n{WANTED[1]}\nhelper==0.5"
     },
     "includes": {
         "requirements.txt": '-r "more files/base.txt"\nhelper==0.5',

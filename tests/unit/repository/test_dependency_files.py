@@ -65,7 +65,8 @@ def test_requirements_as_people_save_them(read, encoding):
     declared = read({"requirements.txt": text.replace("\n", "\r\n").encode(encoding)})
     assert texts(declared) == ["plots==1.0", "torch==1.13.1+cu117", "engine", "old>=1.7", "last<2,>=1.0"]
     assert [entry.place for entry in declared.entries[:2]] == ["requirements.txt, line 3", "requirements.txt, line 5"]
-    assert (len(declared.notes), declared.faults, "hunter2" in str(declared)) == (3, [], False)
+    assert (declared.entries[0].hashes, declared.notes, declared.faults) == ({"00", "11"}, [], [])
+    assert [(each.role, each.is_flat) for each in declared.indexes] == [("beside", False), ("beside", True)]
 
 
 @pytest.mark.parametrize(
@@ -207,8 +208,8 @@ def test_uv_sources(read):
         ("git", "git+https://x/tool@v1", (), 'sys_platform == "linux"'),
         ("pip", 'tool; sys_platform != "linux"', (), ""),
         ("path", "libs/b", (), ""),
-        ("override", "numpy<2", (), ""),
         ("constraint", "scipy<2", (), ""),
+        ("override", "numpy<2", (), ""),
     ]
     assert [(fault.place, fault.name) for fault in declared.faults] == [("pyproject.toml, line 13", "gone")]
 
@@ -270,7 +271,7 @@ def test_pixi_platform_overrides_the_general_entry(read):
         gradio = "<5"
     """
     declared = read({"pixi.toml": text, "pyproject.toml": OWN}, groups=["web"])
-    assert texts(declared, "channel") == ["conda-forge", "pytorch"]
+    assert texts(declared, "channel") == ["conda-forge"]
     assert (texts(declared, "python"), texts(declared, "pip")) == (["==3.11.*", ">=3.9"], ["torch>=2", "gradio<5"])
     conda = [entry for entry in declared.entries if entry.kind == "conda"]
     assert [each.text for each in conda if holds(each.marker, "darwin", "arm64")] == ["blas==2.0", "pytorch>=2.2,<2.3"]
@@ -304,12 +305,11 @@ def test_conda_file(read):
           - scipy=1..2
     """
     declared = read({"docker/env.yaml": text, "docker/more.txt": "tables"})
-    assert [(each.kind, each.text, each.marker, each.exported) for each in declared.entries][2:] == [
+    assert [(each.kind, each.spec, each.marker, each.exported) for each in declared.entries][2:] == [
         ("python", "==3.9.18.*", "", False),
-        ("conda", "x264=1!157.2", "", True),
-        ("channel", "nvidia", "", False),
+        ("conda", 'x264=1!157.2[build="h7b_0"]', "", False),
         ("conda", "cuda>=11.7,<12", "", False),
-        ("conda", "pytorch=2.1", "", False),
+        ("conda", 'pytorch=2.1[build="*cuda*"]', "", False),
         ("conda", "gcc", 'sys_platform != "win32"', False),
         ("conda", "plots", "", False),
         ("pip", "tables", "", False),

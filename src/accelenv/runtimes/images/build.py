@@ -15,6 +15,7 @@ from accelenv.base import messages
 from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
 from accelenv.base.textfiles import read_text
 from accelenv.model.lock import Lock
+from accelenv.network import indexes
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes.images.engine import Engine, Image
@@ -87,7 +88,7 @@ def mirror_settings(
     """Return the secrets and the proxy variables that let a build download as this machine does."""
     recipe.workspace.locks.require_fresh(recipe.lock)
     environ = {**environ, **({"ACCELENV_CA_BUNDLE": options.ca_bundle} if options.ca_bundle else {})}
-    sources = Sources.from_settings(environ, recipe.project.pyproject if recipe.project else None)
+    sources = Workspace(environ).sources_of(recipe.project)
     return _secrets(recipe.lock, sources, options), _proxies(sources)
 
 
@@ -104,6 +105,9 @@ def _secrets(lock: Lock, sources: Sources, options: BuildOptions) -> dict[str, s
     pip = {
         "index-url": with_login(wheels.main.url) if wheels.main and _is_remote(wheels.main.url) else "",
         "extra-index-url": " ".join(with_login(index.url) for index in wheels.extras if _is_remote(index.url)),
+        indexes.OF_PROJECT: " ".join(
+            indexes.FLAT * index.is_flat + with_login(index.url) for index in wheels.of_project if _is_remote(index.url)
+        ),
         "trusted-host": " ".join(wheels.insecure_hosts),
         "timeout": wheels.timeout,
     }
