@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from accelenv.jobs.survey import survey
+from accelenv.jobs.survey import Survey
 from accelenv.project.workspace import Workspace
 from support.jobs import AWKWARD, ECHO, FOLDER, received, rendered, ticket
 
@@ -73,10 +73,10 @@ def test_queued_job_holds_its_environment(cluster):
 
     job = ticket(cluster.submit("--directive=--hold", "--", "true").stdout)
     try:
-        assert f"job {job['job']}" in survey(Workspace.of_this_process().home)[0].values()
+        assert f"job {job['job']}" in Survey(Workspace.of_this_process().home).needed().values()
     finally:
         subprocess.run(job["cancel"].split(), check=True)
-    assert f"job {job['job']}" not in survey(Workspace.of_this_process().home)[0].values()
+    assert f"job {job['job']}" not in Survey(Workspace.of_this_process().home).needed().values()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -16,10 +15,9 @@ from accelenv.base.home import Home
 from accelenv.commands.inventory import CurrentLocks
 from accelenv.environments import cache_entries, users
 from accelenv.environments.store import Environment, all_environments
-from accelenv.jobs import records
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
-from accelenv.jobs.survey import DAYS_OF_HISTORY, is_old, survey
+from accelenv.jobs.survey import DAYS_OF_HISTORY, Survey, is_old
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
@@ -64,7 +62,7 @@ class Cleared:
 def remove(workspace: Workspace, names: list[str]) -> Cleared:
     """Remove the named environments, or none. A target's name stands for all of that target's environments."""
     home, cleared = workspace.home, Cleared()
-    with lease.hold_without_room(home), contextlib.ExitStack() as bars:
+    with lease.hold_without_room(home):
         present = all_environments(home)
         if unknown := set(names) - {name for each in present for name in (each.name, each.target_name)}:
             raise BadInput(
@@ -72,14 +70,15 @@ def remove(workspace: Workspace, names: list[str]) -> Cleared:
                 "`accelenv envs` lists them." + (_NOT_THE_SITES if workspace.site_store else ""),
             )
         chosen = [each for each in present if each.name in names or each.target_name in names]
-        for each in chosen:
-            if used_by := bars.enter_context(users.barred(each, home)):
-                raise CheckFailed(
-                    f"{each.name} is needed by {messages.some_of(used_by)}, so nothing was removed.",
-                    "Let that end or stop it, then try again.",
-                )
-        for each in chosen:
-            cleared.delete_environment(each, home)
+        with users.all_barred(chosen, home) as found:
+            for each, used_by in found.items():
+                if used_by:
+                    raise CheckFailed(
+                        f"{each.name} is needed by {messages.some_of(used_by)}, so nothing was removed.",
+                        "Let that end or stop it, then try again.",
+                    )
+            for each in chosen:
+                cleared.delete_environment(each, home)
     cleared.bytes_left_in_cache = DiskUsage().freed_by([home.cache]).bytes
     return cleared
 
@@ -88,16 +87,17 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
     home, cleared = workspace.home, Cleared()
     with lease.hold_without_room(home):
         current, since = CurrentLocks(workspace), time.time() - unused_days * _DAY
-        _prune_environments(home, current, since, cleared)
-        needed, ended = survey(home)
+        survey = Survey(home)
+        _prune_environments(home, current, survey, since, cleared)
         if not current.unreadable:  # an image or a kit doesn't say whose it is
-            images = _unused(home.images.glob("*.sif"), {*needed, *_current_images(current, workspace)}, since)
-            kits = _unused(home.kits.glob("[0-9a-f]" * 12), {*needed, *_current_kits(current, home)}, since)
+            needed = {*_current_images(current, workspace), *_current_kits(current, home), *survey.needed()}
+            images = _unused(home.images.glob("*.sif"), needed, since)
+            kits = _unused(home.kits.glob("[0-9a-f]" * 12), needed, since)
             cleared.delete(images + kits)
             cleared.names += (path.name for path in images)
             cleared.kits = len(kits)
-        _prune_history(ended, unused_days, cleared)
-        cleared.delete(records.unclaimed_stores(home))
+        _prune_history(survey.ended(), unused_days, cleared)
+        cleared.delete(survey.unclaimed_stores())
         cleared.delete(_unused(home.temporary.glob("test-*"), set(), time.time() - _DAY))
         if cache:
             _empty_cache(home, cleared)
@@ -107,21 +107,24 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
     return cleared
 
 
-def _prune_environments(home: Home, current: CurrentLocks, since: float, cleared: Cleared) -> None:
+def _prune_environments(home: Home, current: CurrentLocks, survey: Survey, since: float, cleared: Cleared) -> None:
+    unwanted = []
     for each in all_environments(home):
         state = current.state_of(each)
         if state == "unknown":
             why = current.doubt_about(each)
             messages.report(f"keeping {each.name}: {why}. `accelenv envs remove {each.name}` removes it")
         elif state == "incomplete" or (state == "old" and each.last_use() <= since):
-            with users.barred(each, home) as used_by:
-                if used_by:
-                    messages.report(f"keeping {each.name}: {messages.some_of(used_by)} needs it")
-                else:
-                    cleared.delete_environment(each, home)
+            unwanted.append(each)
+    with users.all_barred(unwanted, home, lambda _: survey.needed()) as found:
+        for each, used_by in users.with_latecomers(found, home):
+            if used_by:
+                messages.report(f"keeping {each.name}: {messages.some_of(used_by)} needs it")
+            else:
+                cleared.delete_environment(each, home)
 
 
-def _prune_history(ended: list[Record], unused_days: float, cleared: Cleared) -> None:
+def _prune_history(ended: Iterable[Record], unused_days: float, cleared: Cleared) -> None:
     for record in ended:
         if is_old(record, max(unused_days, DAYS_OF_HISTORY)):
             cleared.delete([record.folder])

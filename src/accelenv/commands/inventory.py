@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,13 +27,15 @@ class CurrentLocks:
         # Why a project's locks can't be read, by its top folder. None stands for accelenv's own targets.
         self.unreadable: dict[Path | None, str] = {}
         self._environments: set[Environment] = set()
-        self._home = home = workspace.home
+        home = workspace.home
         self._add(None, workspace)
         noted = {Path(os.path.realpath(root)): root for root in known_projects.roots(home)}
         owners = {owner: owner for each in all_environments(home) if (owner := each.project())}
         for root, as_noted in (owners | noted).items():
             if not _has_ended(as_noted, workspace):
                 self._add(root, workspace)
+        # A project that hasn't been used since owners came to be recorded may need any ownerless environment.
+        self._doubt_about_ownerless = next((why for root, why in self.unreadable.items() if root not in owners), "")
 
     def state_of(self, environment: Environment) -> str:
         """`current` if a lock names it, `old` if none does, `unknown` if one can't be read, or `incomplete`."""
@@ -44,11 +47,8 @@ class CurrentLocks:
 
     def doubt_about(self, environment: Environment) -> str:
         """Why it can't be told whether a lock names the environment, or "" if it can."""
-        if owner := environment.project():
-            return self.unreadable.get(owner, "")
-        # A project that hasn't been used since owners came to be recorded may need any ownerless environment.
-        owners = {each.project() for each in all_environments(self._home)} - {None}
-        return next((why for root, why in self.unreadable.items() if root not in owners), "")
+        owner = environment.project()
+        return self.unreadable.get(owner, "") if owner else self._doubt_about_ownerless
 
     def _add(self, root: Path | None, workspace: Workspace) -> None:
         try:
@@ -103,11 +103,13 @@ def listings(workspace: Workspace) -> list[Listing]:
     present = all_environments(home)
     used_by = users.users_of_each(present, home)
     needs = {each: cache_entries.needed_by_environment(each) for each in present}
-    cached = cache_entries.entries(home)
+    needers = Counter(key for keys in needs.values() for key in keys)
+    cached: dict[str, list[Path]] = defaultdict(list)
+    for entry in cache_entries.entries(home):
+        cached[entry.key] += entry.paths
     found = []
     for each in present:
-        only_its = needs[each].difference(*(keys for other, keys in needs.items() if other != each))
-        in_cache = [path for entry in cached if entry.key in only_its for path in entry.paths]
+        in_cache = [path for key in needs[each] if needers[key] == 1 for path in cached[key]]
         freed, project = disk.freed_by([each.prefix]), each.project()
         found.append(
             Listing(

@@ -26,9 +26,9 @@ def open_workspace() -> Workspace:
 
 
 def _needs_of_jobs(home: Home) -> dict[Path, str]:
-    from accelenv.jobs.survey import survey
+    from accelenv.jobs.survey import Survey
 
-    return survey(home)[0]
+    return Survey(home).needed()
 
 
 def require_possible_here(command: str, workspace: Workspace) -> None:

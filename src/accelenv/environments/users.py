@@ -17,6 +17,7 @@ from accelenv.environments.use_marks import UseMark
 
 # How long a program on another machine is believed to run, where nothing can tell.
 DAYS_OF_DOUBT = 7
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 def users_of(environment: Environment, home: Home) -> list[str]:
@@ -24,24 +25,55 @@ def users_of(environment: Environment, home: Home) -> list[str]:
     return users_of_each([environment], home)[environment]
 
 
-def users_of_each(environments: Sequence[Environment], home: Home) -> dict[Environment, list[str]]:
+def users_of_each(
+    environments: Sequence[Environment], home: Home, jobs: queued_jobs.Source = queued_jobs.needs
+) -> dict[Environment, list[str]]:
     if not environments:
         return {}
     running = process_table.running()
     found = {each: _programs(each, home, running) for each in environments}
-    jobs = queued_jobs.needs(home)  # after the processes: `submit` is a user until its job is on record
+    needs = jobs(home)  # after the processes: `submit` is a user until its job is on record
     # A job comes first, because a long list is cut short and the job's own processes are in it.
-    return {each: ([jobs[each.prefix]] if each.prefix in jobs else []) + found[each] for each in environments}
+    return {each: ([needs[each.prefix]] if each.prefix in needs else []) + found[each] for each in environments}
 
 
 @contextlib.contextmanager
 def barred(environment: Environment, home: Home) -> Iterator[list[str]]:
-    """Yield the users, and make new ones wait until the block ends. The caller must hold the lease."""
-    use_marks.set_bar(environment, True)
+    """Yield the users. If there are none, new ones wait until the block ends. The caller must hold the lease."""
+    with all_barred([environment], home) as found:
+        yield found[environment]
+
+
+@contextlib.contextmanager
+def all_barred(
+    environments: Sequence[Environment], home: Home, jobs: queued_jobs.Source = queued_jobs.needs
+) -> Iterator[dict[Environment, list[str]]]:
+    """As `barred`. Every bar is up before the one look at the jobs, so none can be submitted unseen after it."""
     try:
-        yield users_of(environment, home)
+        for each in environments:
+            use_marks.set_bar(each, True)
+        found = users_of_each(environments, home, jobs)
+        for each in environments:
+            if found[each]:  # it will stay, so nobody need wait for the others' removal
+                use_marks.set_bar(each, False)
+        yield found
     finally:
-        use_marks.set_bar(environment, False)
+        for each in environments:
+            use_marks.set_bar(each, False)
+
+
+def with_latecomers(found: dict[Environment, list[str]], home: Home) -> Iterator[tuple[Environment, list[str]]]:
+    """For a slow loop over what `all_barred` found. A Python that is started directly waits for no bar."""
+    running, seen_at = [], time.monotonic()
+    for environment, using in found.items():
+        if time.monotonic() - seen_at > _SECONDS_BETWEEN_LOOKS:
+            running, seen_at = process_table.running(), time.monotonic()
+        inside = f"{environment.prefix}/"
+        yield environment, using or [_named(each) for each in running if inside in each.paths]
+
+
+def _named(process: Process) -> str:
+    return f"process {process.pid} ({process.name})"
 
 
 def _programs(environment: Environment, home: Home, running: list[Process]) -> list[str]:
@@ -49,7 +81,7 @@ def _programs(environment: Environment, home: Home, running: list[Process]) -> l
     local = [mark for mark in marks.values() if mark.shares_pids_with(here)]
     inside = f"{environment.prefix}/"
     found = [
-        f"process {process.pid} ({process.name})"
+        _named(process)
         for process in running
         if inside in process.paths or any(mark.pid == process.pid and process.started <= mark.made for mark in local)
     ]

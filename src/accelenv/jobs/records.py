@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -87,9 +87,11 @@ class Record:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def read_all(home: Home) -> Iterator[tuple[Record, str, list[str]]]:
+def read_all(home: Home, but: Container[Record] = ()) -> Iterator[tuple[Record, str, list[str]]]:
     """Yield each record that can be read, with its scheduler and the paths that it needs."""
     for path in sorted(home.jobs.glob(f"*/{_RECORD}")):
+        if Record(path.parent) in but:
+            continue
         try:
             document = read_json(path)
             require_format(document["format"], FORMAT, path)
@@ -182,11 +184,3 @@ def _written(record: Record) -> float:
     with contextlib.suppress(OSError):
         return (record.folder / _RECORD).stat().st_mtime
     return 0
-
-
-def unclaimed_stores(home: Home) -> list[Path]:
-    """Snapshots and saved locks are shared between jobs, and last as long as a record names them."""
-    # Listed first: a submission writes its record before these, so none that is listed can be claimed unseen.
-    stored = [path for store in (home.snapshots, home.saved_locks) for path in store.glob("[0-9a-f]" * 12)]
-    claimed = {Path(path) for _, _, needs in read_all(home) for path in needs}
-    return sorted(set(stored) - claimed)

@@ -36,22 +36,45 @@ def outcomes(scheduler_of: Mapping[Record, str]) -> dict[Record, Outcome]:
     return {record: outcome.of(record, sightings[record]) for record in scheduler_of}
 
 
-def survey(home: Home) -> tuple[dict[Path, str], list[Record]]:
-    """Return the paths that unfinished jobs need, each with its job's name, and the records of finished jobs.
+class Survey:
+    """What the jobs of a home need. It reads each record once, and asks each scheduler once, at the first question.
 
-    A job that needs nothing here, as on Kubernetes, is asked about only once it is old enough to be forgotten.
+    Every answer also counts the jobs that have been recorded since then, as unfinished.
     """
-    found = [each for each in records.read_all(home) if each[2] or is_old(each[0])]
-    standing = outcomes({record: scheduler for record, scheduler, _ in found})
-    needed: dict[Path, str] = {}
-    ended = []
-    for record, _, needs in found:
-        if standing[record].is_over:
-            ended.append(record)
-        else:
-            ids = record.ids()
-            needed |= dict.fromkeys(map(Path, needs), f"job {ids[-1]}" if ids else "a job that is being submitted")
-    return needed, ended
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._records: dict[Record, tuple[str, list[Path]]] = {}  # each with its scheduler and its needs
+        self._ended: set[Record] | None = None
+
+    def ended(self) -> set[Record]:
+        """A job that needs nothing here, as on Kubernetes, is asked about only once it is old enough to forget."""
+        for record, scheduler, needs in records.read_all(self._home, but=self._records):
+            self._records[record] = scheduler, list(map(Path, needs))
+        if self._ended is None:
+            asked = {record: name for record, (name, needs) in self._records.items() if needs or is_old(record)}
+            self._ended = {record for record, standing in outcomes(asked).items() if standing.is_over}
+            return self.ended()  # the scheduler may have taken its time
+        return self._ended
+
+    def needed(self) -> dict[Path, str]:
+        """The paths that unfinished jobs need, each with its job's name."""
+        ended = self.ended()
+        needed: dict[Path, str] = {}
+        for record, (_, needs) in self._records.items():
+            if needs and record not in ended:
+                ids = record.ids()
+                needed |= dict.fromkeys(needs, f"job {ids[-1]}" if ids else "a job that is being submitted")
+        return needed
+
+    def unclaimed_stores(self) -> list[Path]:
+        """Snapshots and saved locks are shared between jobs, and last as long as a record names them."""
+        # Listed first: a submission writes its record before these, so none that is listed can be claimed unseen.
+        stores = (self._home.snapshots, self._home.saved_locks)
+        stored = {path for store in stores for path in store.glob("[0-9a-f]" * 12)}
+        self.ended()
+        claimed = {path for record, (_, needs) in self._records.items() if record.folder.exists() for path in needs}
+        return sorted(stored - claimed)
 
 
 def is_old(record: Record, days: float = DAYS_OF_HISTORY) -> bool:

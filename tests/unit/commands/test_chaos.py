@@ -65,7 +65,7 @@ def test_add_that_is_killed_between_two_files_can_be_repeated(chaos, monkeypatch
 
 def test_it_notices_a_removal_under_a_program(chaos, monkeypatch):
     chaos.step([Action("run")])
-    sabotage(chaos, monkeypatch, "from accelenv.environments import users; users.users_of = lambda *_: []")
+    sabotage(chaos, monkeypatch, "from accelenv.environments import users; users._programs = lambda *_: []")
     with pytest.raises(AssertionError, match="a running program has lost a file"):
         chaos.step([Action("envs remove")])
 
