@@ -1,4 +1,4 @@
-"""`accelenv envs remove` and `prune`. Neither writes anything, so both work on a full disk."""
+"""`accelenv envs remove` and `prune`. Both work on a full disk."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelenv.base.disk_usage import DiskUsage
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.home import Home
 from accelenv.commands.inventory import CurrentLocks
-from accelenv.environments import cache_entries, users
+from accelenv.environments import cache_entries, hand_changes, users
 from accelenv.environments.store import Environment, all_environments
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
@@ -53,6 +53,7 @@ class Cleared:
                 path.unlink(missing_ok=True)
 
     def delete_environment(self, environment: Environment, home: Home) -> None:
+        hand_changes.save(environment, home)
         self.count([environment.prefix])
         environment.delete()
         shutil.rmtree(home.users / environment.name, ignore_errors=True)

@@ -17,7 +17,7 @@ from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput
 from accelenv.commands import changes
 from accelenv.commands.option_flags import OptionFlags, choose_files
-from accelenv.environments import unlocked
+from accelenv.environments import hand_changes
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
 from accelenv.knowledge import servers
@@ -206,7 +206,7 @@ def apply(
     there = Workspace({**workspace.environ, projects.VARIABLE: str(file.root)})
     for lock in relocked.after.values():
         if lock.platform.name == this_system().platform:
-            unlocked.warn_of_left_behind(lock, there)
+            hand_changes.warn_of_left_behind(lock, there)
     return relocked
 
 

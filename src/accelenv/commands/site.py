@@ -10,7 +10,7 @@ from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
 from accelenv.commands.choosing import choose_target, lock_for_this_machine
-from accelenv.environments import bytecode, installer, site_store
+from accelenv.environments import bytecode, hand_changes, installer, site_store
 from accelenv.environments.store import Environment
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
@@ -29,6 +29,7 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
     if not os.access(store.root, os.W_OK):
         raise MachineCannot(f"You can't write in {store.root}.", "Ask the site's administrator to run this.")
     for lock in locks:
+        hand_changes.warn_of_left_behind(lock, workspace)
         environment = installer.install(lock, workspace, "contents" if repair else "sizes")
         with lease.hold(store) as held:
             with progress.step("compiling the rest of the bytecode, which users can't write"):

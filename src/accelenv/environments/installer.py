@@ -14,13 +14,14 @@ from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.textfiles import write_files
 from accelenv.environments import (
+    as_installed,
     bytecode,
     fetching,
+    hand_changes,
     packed,
     preflight,
     repair,
     source_builds,
-    unlocked,
     use_marks,
     users,
 )
@@ -61,15 +62,13 @@ def install(
             _repair(lock, environment, held, sources, thorough=scrutiny == "contents")
             return environment
         _refuse_if_still_used(environment, home)
-        environment.delete_files()
+        hand_changes.discard(environment, home)
         preflight.require_room(lock, held, sources.environ)
         if unverified := [wheel.name for wheel in lock.wheels if wheel.unverified]:
             messages.warn(
                 f"The hashes of {', '.join(unverified)} are reported ones, not yet checked against a download. "
                 f"If one is refused, run `accelenv lock {lock.target.name}`."
             )
-        if at is None:
-            unlocked.warn_of_left_behind(lock, workspace)
         with completing(lock, environment, held, sources.environ):
             # Built in place: an environment's path is written into its files.
             fetching.until_intact(
@@ -148,7 +147,7 @@ def completing(lock: Lock, environment: Environment, held: Lease, environ: Mappi
     try:
         yield
         if environment.prefix != resources.IMAGE_PREFIX:
-            unlocked.note_locked_packages(lock, environment)
+            as_installed.note(lock, environment.prefix)
         finish(lock, environment, held, environ)
     except BaseException:
         if not held.lost:

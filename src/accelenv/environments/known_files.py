@@ -9,7 +9,7 @@ import os
 from accelenv.environments.store import Environment
 from accelenv.project.workspace import Workspace
 
-_NAME = "accelenv-lock.sha256"
+NAME = "accelenv-lock.sha256"
 
 
 def digest(workspace: Workspace, target: str, platform: str) -> str:
@@ -23,7 +23,7 @@ def digest(workspace: Workspace, target: str, platform: str) -> str:
 
 
 def find(workspace: Workspace, target: str, wanted: str) -> Environment | None:
-    for path in workspace.home.environments.glob(f"{target}-*/{_NAME}") if wanted else ():
+    for path in workspace.home.environments.glob(f"{target}-*/{NAME}") if wanted else ():
         with contextlib.suppress(OSError):  # it is being removed
             if path.read_bytes() == wanted.encode():
                 return Environment(path.parent)
@@ -32,4 +32,4 @@ def find(workspace: Workspace, target: str, wanted: str) -> Environment | None:
 
 def note(environment: Environment, found: str) -> None:
     with contextlib.suppress(OSError):  # the home may be read-only or full
-        (environment.prefix / _NAME).write_text(found)
+        (environment.prefix / NAME).write_text(found)

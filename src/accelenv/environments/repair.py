@@ -11,14 +11,13 @@ import glob
 import os
 import re
 import shutil
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from accelenv.base import messages, progress, signals
 from accelenv.base.errors import CheckFailed
 from accelenv.base.lease import Lease
-from accelenv.environments import fetching, source_builds, unlocked, users
+from accelenv.environments import fetching, hand_changes, source_builds, unlocked, users
 from accelenv.environments.inspection import files, packages, versions
 from accelenv.environments.inspection.files import Damage
 from accelenv.environments.inspection.packages import Package
@@ -53,7 +52,7 @@ class Faults:
 def find_faults(lock: Lock, prefix: Path, *, thorough: bool) -> Faults:
     """Only a `thorough` look reads the files, and objects to packages that were added by hand."""
     installed = packages.installed(prefix)
-    by_hand = versions.unlocked(lock, installed)
+    by_hand = unlocked.among(installed, lock, prefix) if thorough else versions.unlocked(lock, installed)
     to_remove = [each for each in by_hand if thorough or versions.locked_version(lock, each)]
     staying = [each for each in installed if each not in to_remove]
     locked = [each for each in installed if each not in by_hand]
@@ -106,7 +105,7 @@ class Repair:
         fetching.until_intact(part, stage, lambda: self._fill(stage, part), self._held, self._sources)
         merge = _Merge(stage, environment.prefix, self._faults, to_remove)
         removed = [unlocked.describe(each, self._lock, environment.prefix) for each in to_remove]
-        kept_in = home.root / "undone" / f"{environment.name}-{time.strftime('%Y%m%d-%H%M%S')}-{stage.parent.name[-4:]}"
+        kept_in = hand_changes.new_folder(environment, home)
         self._held.confirm()
         with users.barred(environment, home) as using, signals.deferred():
             if merge.edits or to_remove:  # putting back what is missing takes nothing from a running program
@@ -119,7 +118,7 @@ class Repair:
             if removed:
                 messages.warn(
                     f"The repair removed what was installed by hand: {', '.join(map(str, removed))}. "
-                    + unlocked.how_to_keep(removed, environment.project())
+                    f"The files are in {kept_in}. " + unlocked.how_to_keep(removed, environment.project())
                 )
 
     def _refuse_if_used(self, using: list[str]) -> None:
@@ -150,7 +149,12 @@ class _Merge:
         self._leftovers = [
             path for path in of_removed - _paths(faults.staying) - _paths(staged) if not os.path.lexists(stage / path)
         ]
-        changed = [path for path in self._replacements if path not in of_removed and not _is_record(path)]
+        self._of_removed = hand_changes.files_of(to_remove, prefix)
+        changed = [
+            path
+            for path in set(self._replacements) - of_removed - self._of_removed
+            if not _is_record(path) or path.endswith("/METADATA")
+        ]
         self.edits = sorted(changed + self._in_the_way)
 
     def _compare(self, folder: str) -> None:
@@ -174,10 +178,9 @@ class _Merge:
 
     def apply(self, kept_in: Path) -> None:
         """What can fail on a full disk comes first, and the records last, so that a cut-off repair is noticed."""
-        for path in self.edits:
+        hand_changes.keep({*self.edits, *self._of_removed} - {*self._in_the_way}, self._prefix, kept_in)
+        for path in self._in_the_way:
             (kept_in / path).parent.mkdir(parents=True, exist_ok=True)
-            if path not in self._in_the_way:
-                shutil.copy2(self._prefix / path, kept_in / path, follow_symlinks=False)
         for path in sorted([*self._additions, *self._in_the_way, *self._replacements], key=_is_record):
             if path in self._in_the_way:
                 os.rename(self._prefix / path, kept_in / path)

@@ -20,7 +20,7 @@ from accelenv.base.errors import CheckFailed, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.textfiles import read_json, require_format, write_files
-from accelenv.environments import fetching, installer, preflight, source_builds, unlocked
+from accelenv.environments import fetching, hand_changes, installer, preflight, source_builds
 from accelenv.environments.inspection import LAYER_BASE, files, layered, packages
 from accelenv.environments.installer import Scrutiny
 from accelenv.environments.store import Environment, all_environments
@@ -121,12 +121,11 @@ def install(lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> Environment
     if base and not base.receipt():
         require_reachable(base.prefix.parent.parent)
         messages.warn(
-            f"The site environment {base.prefix} is gone or incomplete, so {environment.name} is made again without "
-            "it. Packages that were added to that by hand are lost."
+            f"The site environment {base.prefix} is gone or incomplete, so {environment.name} is made again without it."
         )
         with lease.hold(workspace.home):
             if environment.base() == base:  # unless whoever held the lease has made it again
-                environment.delete_files()
+                hand_changes.discard(environment, workspace.home)
     if store and (offer := _nearest_offer(lock, store, workspace.home)):
         _require_sound(offer.environment, _shown(lock, offer), "contents" if scrutiny == "contents" else "sizes")
         with lease.hold(workspace.home) as held:
@@ -194,10 +193,9 @@ def _build_layer(
         _link_base(environment, base)
         source_builds.install_all(lock, own.wheels, environment, held, sources)
 
-    unlocked.warn_of_left_behind(lock, workspace)
+    hand_changes.discard(environment, held.home)
     preflight.require_room(own, held, sources.environ)
     with installer.completing(lock, environment, held, sources.environ):
-        environment.delete_files()
         fetching.until_intact(own, environment.prefix, fill, held, sources, site_store=workspace.site_store)
         _join_split_packages(environment, base)
 

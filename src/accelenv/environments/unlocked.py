@@ -8,17 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base import messages
 from accelenv.base.secrets import without_credentials
-from accelenv.base.textfiles import require_format, write_files
+from accelenv.environments.as_installed import AsInstalled
 from accelenv.environments.inspection import packages, versions
 from accelenv.environments.inspection.packages import Package
-from accelenv.environments.store import Environment, complete_environments
+from accelenv.environments.store import Environment
 from accelenv.model.lock import Lock
-from accelenv.project.workspace import Workspace
-
-_FORMAT = 1
-_LOCKED = "accelenv-wheels.json"
 
 
 class AddedByHand(NamedTuple):
@@ -35,14 +30,20 @@ class AddedByHand(NamedTuple):
 def find(lock: Lock, environment: Environment) -> list[AddedByHand]:
     if environment.receipt() is None:
         return []
-    found = versions.unlocked(lock, packages.installed(environment.prefix))
+    found = among(packages.installed(environment.prefix), lock, environment.prefix)
     return [describe(each, lock, environment.prefix) for each in found]
 
 
-def describe(package: Package, lock: Lock, prefix: Path) -> AddedByHand:
+def among(installed: list[Package], lock: Lock, prefix: Path) -> list[Package]:
+    """Those that the lock doesn't have, or has in another version or build."""
+    began, others = AsInstalled.read(prefix), versions.unlocked(lock, installed)
+    return others + [each for each in installed if each not in others and began.had_another_build(each)]
+
+
+def describe(package: Package, lock: Lock | None, prefix: Path) -> AddedByHand:
     address = _address(package, prefix)
     requirement = f"{package.name}@{address}" if address else f"{package.name}=={package.version}"
-    locked = versions.locked_version(lock, package)
+    locked = versions.locked_version(lock, package) if lock else None
     return AddedByHand(package.name, package.version, locked, requirement, package.kind == "conda")
 
 
@@ -52,52 +53,6 @@ def add_command(found: Sequence[AddedByHand]) -> str:
         "accelenv add --conda": [each.requirement for each in found if each.is_conda],
     }
     return " && ".join(f"{command} {shlex.join(group)}" for command, group in groups.items() if group)
-
-
-def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
-    """If the lock's environment isn't there yet, say what was added by hand to the one that it follows."""
-    new, project = Environment.of(lock, workspace), workspace.owner
-    if new.receipt():
-        return
-    earlier = [each for each in complete_environments(workspace.home, lock.target.name) if each.project() == project]
-    if not earlier:
-        return
-    last = max(earlier, key=Environment.last_use)
-    left = [describe(each, lock, last.prefix) for each in _added_since_install(last)]
-    if left := [each for each in left if each.locked_version != each.version]:
-        messages.warn(
-            f"{lock.target.name}'s new environment won't have what was installed by hand in {last.name}: "
-            f"{', '.join(map(str, left))}. {how_to_keep(left, project)}"
-        )
-
-
-def note_locked_packages(lock: Lock, environment: Environment) -> None:
-    """Write down what the lock has, for the day when it has been replaced."""
-    document = {
-        "format": _FORMAT,
-        "wheels": [each.pin for each in lock.wheels],
-        "built": [each.name for each in lock.wheels if each.build],
-    }
-    write_files({environment.prefix / _LOCKED: json.dumps(document)})
-
-
-def _added_since_install(environment: Environment) -> list[Package]:
-    wheels = [each for each in packages.installed(environment.prefix) if each.kind == "wheel"]
-    try:
-        noted = json.loads((environment.prefix / _LOCKED).read_bytes())
-        require_format(noted["format"], _FORMAT, environment.prefix / _LOCKED)
-        pins = {
-            (name, versions.normal(version)) for name, _, version in (pin.partition("==") for pin in noted["wheels"])
-        }
-        return [
-            each
-            for each in wheels
-            if (each.name, versions.normal(each.version)) not in pins and each.name not in noted["built"]
-        ]
-    except (OSError, ValueError, KeyError, TypeError):
-        # An earlier release installed it, and only ever with uv.
-        installers = ((each, environment.prefix / each.record / "INSTALLER") for each in wheels)
-        return [each for each, path in installers if path.exists() and path.read_bytes().strip() != b"uv"]
 
 
 def how_to_keep(found: Sequence[AddedByHand], project: Path | None) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from accelenv.base import messages
 from accelenv.base.home import Home
-from accelenv.environments import known_projects, use_marks
+from accelenv.environments import known_projects, last_used, use_marks
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.model.targets import Target
@@ -40,8 +40,9 @@ class NativeRuntime(PythonRuntime):
             return None
         if workspace.project:
             known_projects.note(workspace.project, workspace.home)
-            dot_venv.keep_up(request.target, environment, workspace, is_new=False)
-        return cls(workspace, request, environment)
+        runtime = cls(workspace, request, environment)
+        runtime._move_in(last_used.noted(request.target.name, workspace))
+        return runtime
 
     def with_request(self, request: plan.Request) -> NativeRuntime:
         return NativeRuntime(self.workspace, request, self.environment, self.lock)
@@ -69,7 +70,7 @@ class NativeRuntime(PythonRuntime):
                 known_projects.note(workspace.project, workspace.home)
                 if self.environment.project() is None:
                     self.environment = Environment.claimed(self.lock, workspace)
-            is_new = bool(self.missing())
+            is_new, last = bool(self.missing()), last_used.find(self.lock, workspace)
             if scrutiny or is_new:
                 from accelenv.environments import site_store
                 from accelenv.project.settings import warn_of_apt_packages
@@ -80,13 +81,23 @@ class NativeRuntime(PythonRuntime):
                 if self.missing():
                     self.prepare("receipt", for_editors=for_editors)
                     return
-            if for_editors:
-                dot_venv.point_at(self.request.target, self.environment, workspace)
-            elif not self.lock.lacks_dev:  # editors keep the development packages when a job is submitted
-                dot_venv.keep_up(self.request.target, self.environment, workspace, is_new=is_new)
+            self._move_in(last, is_new=is_new, for_editors=for_editors)
         keras_backend.write_default_settings(workspace.home, workspace.environ)
         if self.request.device_kind != "cpu":
             _make_kernel_caches(self.request.target, workspace.home, workspace.environ)
+
+    def _move_in(self, last: Environment | None, *, is_new: bool = False, for_editors: bool = False) -> None:
+        """Make this the environment that the project works in, and say what stays behind in the last one."""
+        target, environment, workspace = self.request.target, self.environment, self.workspace
+        of_editors = None  # after a move or a copy, only .venv knows where the project was
+        if not (self.lock and self.lock.lacks_dev):  # a job's: the project keeps its development packages
+            of_editors = dot_venv.keep_up(target, environment, workspace, is_new=is_new, is_asked=for_editors)
+            last_used.note(target.name, environment, workspace)
+        for old in dict.fromkeys((last, of_editors)):
+            if old and old != environment and os.path.exists(old.prefix):
+                from accelenv.environments import hand_changes
+
+                hand_changes.warn_of_move(old, environment, workspace.owner, self.lock)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         target = self.request.target

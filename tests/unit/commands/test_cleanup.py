@@ -14,6 +14,7 @@ import pytest
 from accelenv.base import lease
 from accelenv.base.errors import OutOfSpace
 from accelenv.base.home import Home
+from accelenv.jobs.records import Record
 from accelenv.tools.uv import Uv
 from support.packages import add_wheel
 from support.projects import Project
@@ -133,3 +134,27 @@ def test_project_out_of_reach_or_damaged_keeps_its_environment(site, tmp_path):
     (disk / "another project").mkdir()  # so the disk is there, and the project was deleted
     site.accelenv("envs", "prune")
     assert site.installed() == []
+
+
+@pytest.mark.parametrize("command", [["envs"], ["envs", "prune"], ["envs", "remove", "tiny"]])
+def test_scheduler_is_asked_once_and_a_job_that_comes_meanwhile_keeps_its_environment(site, tmp_path, command):
+    home = Home(site.home)
+    prefixes = [home.environments / f"tiny-{number:012}" for number in range(5)]
+    for number, prefix in enumerate(prefixes):
+        prefix.mkdir(parents=True)
+        record = Record.new("ended", home)
+        record.write("slurm", [prefix])
+        record.add_id(str(number))
+    late = Record(tmp_path / "late")
+    late.write("slurm", [prefixes[-1]])
+    squeue = tmp_path / "bin/squeue"
+    squeue.parent.mkdir()
+    squeue.write_text(f"#!/bin/sh\necho >> '{tmp_path}/calls'\nmv '{late.folder}' '{home.jobs}'\n")
+    squeue.chmod(0o755)
+    variables = {"PATH": f"{squeue.parent}:{site.accelenv.variables['PATH']}"}
+    if "remove" in command:
+        assert "being submitted" in site.accelenv.refuses(*command, variables=variables, status=1)
+    else:
+        site.accelenv(*command, variables=variables)
+    assert (tmp_path / "calls").read_text() == "\n"
+    assert site.installed() == (prefixes[-1:] if "prune" in command else prefixes)

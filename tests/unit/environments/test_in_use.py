@@ -135,3 +135,13 @@ def test_the_locks_descriptor_fits_in_the_first_table(ready):
     code = "import os; print(*(n for n in map(int, os.listdir('/dev/fd')) if n > 9))"
     (descriptor,) = ready.python(code).split()
     assert int(descriptor) < 64
+
+
+def test_python_started_directly_during_a_long_removal(environment, home, monkeypatch):
+    monkeypatch.setattr(users, "_SECONDS_BETWEEN_LOOKS", -1)
+    command = [environment.python, "-c", "print(flush=True); input()"]
+    with users.all_barred([environment], home) as found, subprocess.Popen(command, stdin=-1, stdout=-1) as python:
+        python.stdout.readline()
+        ((_, using),) = users.with_latecomers(found, home)
+        python.kill()
+    assert (found[environment], [each.split()[1] for each in using]) == ([], [str(python.pid)])

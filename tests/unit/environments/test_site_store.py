@@ -172,3 +172,13 @@ def test_an_unprivileged_user_runs_from_a_store_that_is_read_only(site, monkeypa
         assert user("run", "tiny", "--", "train", cwd=home / "project").stdout == "2.0\n"
         assert [path.rpartition("/")[2] for path in site.mirror.downloads("")] == ["helper-2.0-py3-none-any.whl"]
         assert "administrator" in user.refuses("site", "install", "tiny", status=3, cwd=home)
+
+
+def test_a_layer_that_loses_its_base_gives_up_only_what_was_done_by_hand(site, offered, tmp_path):
+    project = project_with(site, tmp_path / "project", "trainer", "helper==2.0", "plugin")
+    layer = Path(project.accelenv("install", "tiny").stdout.strip())
+    project.accelenv("install", "tiny", "--repair")
+    (layer / SITE / "trainer/plugin.py").write_text("name = 'mine'\n")
+    shutil.rmtree(offered)
+    project.accelenv("install", "tiny")
+    assert list(snapshot(site.home / "undone").values()) == [b"name = 'mine'\n"]
