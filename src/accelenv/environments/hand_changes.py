@@ -195,6 +195,12 @@ def _make_room(environment: Environment, spared: set[str]) -> None:
     for path, _ in sorted(_walk(environment.prefix)):  # bin/python goes early, and then it counts as absent
         if path not in spared and ".dist-info/" not in path:
             (environment.prefix / path).unlink()
+    for folder, _, names in os.walk(environment.prefix, topdown=False):
+        if os.path.basename(folder) == "__pycache__":
+            shutil.rmtree(folder)
+        elif not names:
+            with contextlib.suppress(OSError):  # it has a folder that stays
+                os.rmdir(folder)
 
 
 def files_of(owners: list[Package], prefix: Path) -> set[str]:

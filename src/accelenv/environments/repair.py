@@ -178,7 +178,9 @@ class _Merge:
 
     def apply(self, kept_in: Path) -> None:
         """What can fail on a full disk comes first, and the records last, so that a cut-off repair is noticed."""
-        hand_changes.keep({*self.edits, *self._of_removed} - {*self._in_the_way}, self._prefix, kept_in)
+        moved_whole = tuple(f"{path}/" for path in self._in_the_way)
+        lost = (path for path in {*self.edits, *self._of_removed} if not f"{path}/".startswith(moved_whole))
+        hand_changes.keep(lost, self._prefix, kept_in)
         for path in self._in_the_way:
             (kept_in / path).parent.mkdir(parents=True, exist_ok=True)
         for path in sorted([*self._additions, *self._in_the_way, *self._replacements], key=_is_record):

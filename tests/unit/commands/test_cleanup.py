@@ -16,7 +16,8 @@ from accelenv.base.errors import OutOfSpace
 from accelenv.base.home import Home
 from accelenv.jobs.records import Record
 from accelenv.tools.uv import Uv
-from support.packages import add_wheel
+from support.command import snapshot
+from support.packages import SITE, add_wheel
 from support.projects import Project
 
 HOLD = "import sys, pathlib; from accelenv.base import lease, home\n"
@@ -53,6 +54,14 @@ def test_full_disk_with_the_lease_of_a_killed_install(site, small_disk):
     assert (len(listed(site)), site.python("print(1)")) == (1, "1")
     site.accelenv("envs", "remove", "tiny")
     assert site.installed() == []
+
+
+def test_edit_is_saved_on_a_full_disk(site, small_disk):
+    small_disk("size=16m,nr_inodes=3000")
+    (site.install() / SITE / "helper/__init__.py").write_text("mine = True\n")
+    fill(site.home)
+    site.accelenv("envs", "remove", "tiny")
+    assert (site.installed(), list(snapshot(site.home / "undone").values())) == ([], [b"mine = True\n"])
 
 
 def test_holder_without_room_keeps_others_out(site, monkeypatch):
