@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import io
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from accelenv.base import processes
@@ -13,10 +15,49 @@ from accelenv.base.textfiles import decoded
 
 _SUBMODULE = "160000"
 _PLAIN_DIFF = ("diff", "--relative", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")
+_SHARED = ("objects", "refs", "packed-refs", "info", "shallow")  # between a repository's work trees
 
 
 def ask(folder: Path, *words: str) -> bytes | None:
     """Return None if git fails, or isn't installed."""
+    answer = _run(folder, *words)
+    if answer is None and (top := enclosing(folder)) and is_someone_elses(top):
+        with contextlib.suppress(OSError), _without_its_settings(top) as stand_in:
+            return _run(folder, f"--git-dir={stand_in}", f"--work-tree={top}", *words)
+    return answer
+
+
+def enclosing(folder: Path) -> Path | None:
+    """The nearest folder with a .git, whatever git makes of that."""
+    real = Path(os.path.realpath(folder))
+    return next((each for each in (real, *real.parents) if os.path.exists(each / ".git")), None)
+
+
+def is_someone_elses(top: Path) -> bool:
+    return any(os.stat(each).st_uid != os.geteuid() for each in (top, top / ".git"))
+
+
+@contextlib.contextmanager
+def _without_its_settings(top: Path) -> Iterator[Path]:
+    """A git folder of our own, with that repository's commits and index, and none of its configuration or hooks.
+
+    git refuses another user's repository because those can name programs. `safe.directory` would let them run.
+    """
+    import tempfile
+
+    own = top / ".git"
+    if own.is_file():  # a submodule or a work tree
+        own = top / os.fsdecode(own.read_bytes().removeprefix(b"gitdir:").strip())
+    shared = own / os.fsdecode((own / "commondir").read_bytes().strip()) if (own / "commondir").exists() else own
+    with tempfile.TemporaryDirectory() as folder:
+        for name in _SHARED:
+            Path(folder, name).symlink_to(shared / name)
+        for path in (own / "HEAD", *own.glob("index"), *own.glob("sharedindex.*")):
+            shutil.copy2(path, folder)  # git may refresh the index, and judges entries by its time
+        yield Path(folder)
+
+
+def _run(folder: Path, *words: str) -> bytes | None:
     if not shutil.which("git"):
         return None
     command = ["git", "--literal-pathspecs", "-C", str(folder), *words]
@@ -43,13 +84,25 @@ def top_folder(folder: Path) -> Path | None:
     return top if top == folder or tracked(folder) or untracked(folder) else None
 
 
+def obstacle(folder: Path) -> str | None:
+    """Why the repository that holds the folder can't be read. None if it can, or if there is none."""
+    top = enclosing(folder)
+    if top is None or ask(folder, "rev-list", "--max-count=1", "--all") is not None:
+        return None
+    if not shutil.which("git"):
+        return "git isn't installed"
+    whose = ", which is another user's" if is_someone_elses(top) else ""
+    return f"git can't read {top / '.git'}{whose}. `git status` there says why"
+
+
 def head(folder: Path) -> str | None:
     return _line(ask(folder, "rev-parse", "--verify", "HEAD")) or None
 
 
 def described(folder: Path) -> str | None:
     """The current commit, with `-dirty` after it if a tracked file differs."""
-    return _line(ask(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")) or None
+    # Not through `ask`: this enters submodules, and would obey the settings of another user's.
+    return _line(_run(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")) or None
 
 
 def last_commit_date(folder: Path) -> datetime.date | None:
@@ -62,14 +115,16 @@ def has_commit(folder: Path, commit: str) -> bool:
     return ask(folder, "cat-file", "-e", f"{commit}^{{commit}}") is not None
 
 
-def tracked(folder: Path) -> list[str]:
+def tracked(folder: Path) -> list[str] | None:
     """A submodule is one name."""
-    return _names(ask(folder, "ls-files", "-z"))
+    answer = ask(folder, "ls-files", "-z")
+    return None if answer is None else _names(answer)
 
 
-def untracked(folder: Path) -> list[str]:
+def untracked(folder: Path) -> list[str] | None:
     """Without ignored files. A repository within this one is one name."""
-    return [name.rstrip("/") for name in _names(ask(folder, "ls-files", "-z", "--others", "--exclude-standard"))]
+    answer = ask(folder, "ls-files", "-z", "--others", "--exclude-standard")
+    return None if answer is None else [name.rstrip("/") for name in _names(answer)]
 
 
 def differing(folder: Path, commit: str) -> list[str]:
