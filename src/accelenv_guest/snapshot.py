@@ -2,9 +2,13 @@
 
 Only reading is redirected. The working folder, `__file__` and every other path stay real, so nothing that the program
 writes can land in the snapshot. A job may start any Python 3, so this keeps to what old versions have.
+
+A program that was given an old copy of a file that has changed would undo that change by writing the file. So what it
+writes there is held back in the job's folder, and jobs/step/snapshot.py then fails the job.
 """
 
 import builtins
+import errno
 import hashlib
 import importlib.machinery as machinery
 import importlib.util
@@ -27,9 +31,15 @@ class _Snapshot:
         self.files = self.code.union(plan["others"])
         self.base_names = {os.path.basename(name) for name in self.files}
         self.marks = os.path.join(job_folder, "written")
+        self.replaced, self.held_back = (os.path.join(job_folder, each) for each in ("replaced", "held-back"))
+        self.links = sorted(plan.get("links", {}).items(), reverse=True)  # the innermost first
 
     def within(self, folder: str) -> "str | None":
         real = os.path.join(os.path.realpath(folder), "")
+        for path in (os.path.join(os.path.abspath(folder), ""), real) if self.links else ():
+            for link, name in self.links:
+                if path.startswith(link + "/"):
+                    return os.path.join(name, path[len(link) + 1 :])
         return real[len(self.root) :] if real.startswith(self.root) else None
 
     def name_of(self, path: Any) -> "str | None":
@@ -39,29 +49,64 @@ class _Snapshot:
         inner = self.within(folder) if base in self.base_names else None  # most files are dismissed without a call
         return inner + base if inner is not None and inner + base in self.files else None
 
-    def mark_of(self, name: str) -> str:
-        return os.path.join(self.marks, hashlib.sha256(os.fsencode(name)).hexdigest())
+    def mark_of(self, name: str, folder: str = "") -> str:
+        return os.path.join(folder or self.marks, hashlib.sha256(os.fsencode(name)).hexdigest())
 
     def copy_of(self, path: Any) -> "str | None":
         """Return None if the real file is to be read: the snapshot lacks it, or the job has written it since."""
         name = self.name_of(path)
-        if name is None or os.path.exists(self.mark_of(name)):
+        if name is None:
             return None
+        if os.path.exists(self.mark_of(name)):
+            held_back = self.mark_of(name, self.held_back)
+            return held_back if os.path.exists(held_back) and os.path.getsize(held_back) else None
         # A program that isn't Python leaves no mark. What isn't code, and changed after the start, is taken for output.
         is_output = name not in self.code and os.path.exists(path)
         if is_output and os.stat(path).st_ctime > os.stat(os.path.join(self.marks, "started")).st_mtime:
             return None
+        self._save_if_changed(name, path)
         return os.path.join(self.copy, name)
 
-    def note_writing(self, event: str, arguments: "tuple[Any, ...]") -> None:
+    def _save_if_changed(self, name: str, path: Any) -> None:
+        """The saved text marks the file as guarded, and outlasts a program that isn't Python."""
+        saved = self.mark_of(name, self.replaced)
+        if os.path.isfile(path) and os.access(path, os.R_OK) and not os.path.exists(saved):
+            with _open(path, "rb") as real, _open(os.path.join(self.copy, name), "rb") as copy:
+                today = real.read()
+                if today != copy.read():
+                    with _open(os.open(saved, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+                        file.write(today)
+
+    def place_to_write(self, path: Any, appends: bool) -> "str | None":
+        """Note that the job writes the file. Return None if it may write the real one."""
+        name = self.name_of(path)
+        if name is None:
+            return None
+        _touch(self.mark_of(name))
+        held_back = self.mark_of(name, self.held_back)
+        if not os.path.exists(self.mark_of(name, self.replaced)) or (appends and not os.path.exists(held_back)):
+            return None
+        _touch(held_back)
+        return held_back
+
+    def guard(self, event: str, arguments: "tuple[Any, ...]") -> None:
+        """An audit hook, for the ways to write that can't be redirected."""
+        # A name that is relative to an open folder, as rmtree gives them, is not the file of that name here.
         if event == "os.rename":
-            paths = arguments[:2]
-        elif event == "os.remove" or (event == "open" and arguments[2] & _WRITING):
-            paths = arguments[:1]
+            paths = [path for path, folder in zip(arguments[:2], arguments[2:]) if folder == -1]  # noqa: B905
+        elif event == "os.remove":
+            paths = [arguments[0]] if arguments[1] == -1 else []
+        elif event == "os.truncate" or (event == "open" and arguments[2] & _WRITING):
+            paths = [arguments[0]]
         else:
             return
-        for name in filter(None, map(self.name_of, paths)):
-            os.close(os.open(self.mark_of(name), os.O_CREAT | os.O_RDONLY, 0o600))
+        for path in paths:
+            if self.place_to_write(path, event == "open" and bool(arguments[2] & os.O_APPEND)):
+                raise PermissionError(errno.EACCES, "The job read an old copy of this file, which has changed", path)
+
+
+def _touch(path: str) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
 
 
 _snapshot = _Snapshot(os.environ["ACCELENV_SNAPSHOT"])
@@ -75,7 +120,7 @@ class _Open:
 
     def __call__(self, file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
         if set(mode) & set("wax+"):
-            _snapshot.note_writing("open", (file, mode, os.O_WRONLY))  # before 3.8, there is no audit hook to do it
+            file = _snapshot.place_to_write(file, "a" in mode) or file
         elif len(more) < 6 and _opens_by_name(options.get("opener")):
             copy = _snapshot.copy_of(file)
             if copy:
@@ -163,4 +208,4 @@ def serve() -> None:
     sys.path_hooks.insert(0, _path_hook)
     sys.path_importer_cache.clear()
     if hasattr(sys, "addaudithook"):
-        sys.addaudithook(_snapshot.note_writing)
+        sys.addaudithook(_snapshot.guard)

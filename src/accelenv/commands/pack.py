@@ -26,7 +26,7 @@ def pack(workspace: Workspace, name: str, platform: str | None, output: Path | N
     output = (output or Path(f"{f'{project.name}-' if project else ''}{target.name}-{chosen.name}.pack")).absolute()
     _require_place_for(output, lock)
     warn_of_apt_packages(project, target.name)
-    contents = project_files.gather(project, included) if project else {}
+    contents = project_files.gather(project, included, workspace.environ) if project else {}
     sources = workspace.sources
     contents |= packages.other_wheels(lock, workspace, sources)
     with lease.hold(workspace.home) as held:

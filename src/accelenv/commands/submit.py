@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -14,8 +15,8 @@ from accelenv.commands.choosing import first_cpu_target, lock_for_this_machine, 
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System
 from accelenv.jobs import launcher, profiles, schedulers
-from accelenv.jobs.code import changes, tree
-from accelenv.jobs.code.snapshot import MARKS, STARTED, Snapshot
+from accelenv.jobs.code import changes, outputs, tree
+from accelenv.jobs.code.snapshot import MARKS, STARTED, Snapshot, listed, mark_as_written
 from accelenv.jobs.description import Code, Description, Launching, Resources
 from accelenv.jobs.job import Job
 from accelenv.jobs.launching import LaunchChoice
@@ -26,6 +27,7 @@ from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
+from accelenv.tools import git
 
 _FROM_VARIABLES = ("scheduler", "queue", "account", "registry", "backend")
 
@@ -118,6 +120,7 @@ class Submission:
             self._launcher.prepare(self._job, self._workspace)
             (self._record.folder / MARKS / STARTED).unlink(missing_ok=True)  # that was --prepare, and not the job
             self._describe(code, saved_lock)
+            self._record.make_private()
             ticket = self._scheduler.submit(self._job, self.script, self._record)
         except BaseException:
             self._record.delete()
@@ -155,11 +158,23 @@ class Submission:
         else:
             commit, uncommitted = changes.record(tree.Tree.of(self._root, self._home.root), folder)
             code = Code(str(self._root), commit, uncommitted, changes.DIFF if uncommitted else None)
+            if commit is None and (obstacle := git.obstacle(self._root)):
+                messages.warn(f"The job's record names no commit, because {obstacle}.")
         if self._snapshot is None:
             return code
         paths = (earlier and earlier.import_paths) or plan.project_folders(self._workspace, self._job.target)
         self._snapshot.write(self._home, folder, paths)
+        self._leave_outputs_real(self._snapshot)
         return replace(code, snapshot=str(self._home.snapshots / self._snapshot.name))
+
+    def _leave_outputs_real(self, snapshot: Snapshot) -> None:
+        job, earlier = self._job, self._earlier
+        names = outputs.find(snapshot.files, job.command, os.path.relpath(job.folder, snapshot.root))
+        if earlier and earlier.code:
+            names = sorted({*names, *snapshot.written_by(earlier.code[1])})
+        mark_as_written(self._record.folder, names)
+        if names:
+            messages.report(f"the job writes {listed(names)}, so it reads today's and not the snapshot's")
 
     def _describe(self, code: Code, saved_lock: SavedLock | None) -> None:
         job, project = self._job, self._workspace.project

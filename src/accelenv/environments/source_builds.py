@@ -27,8 +27,7 @@ from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
-from accelenv.repository import local_sources
-from accelenv.tools import cloning, failures
+from accelenv.tools import cloning, failures, local_sources
 from accelenv.tools.conda import Conda
 from accelenv.tools.uv import Uv
 from accelenv.tools.uv_resolving import StandIn
@@ -175,7 +174,9 @@ class _Builder:
         if path.is_file():
             return self._downloads.unpacked(path)
         copy = self._new_folder()
-        for each in local_sources.files(path):
+        if links := local_sources.links_left_out(package, self._sources.local_packages):
+            messages.warn(f"{package.name} is built without these links: {messages.some_of(links)}.")
+        for each in local_sources.files(package, self._sources.local_packages):
             (copy / each.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(each, copy / each.relative_to(path))
         return copy
@@ -184,7 +185,7 @@ class _Builder:
         """The locked file or folder, with its hash checked."""
         if package.path:
             path = self._sources.local_packages / package.path
-            if not path.exists() or local_sources.digest(path) != package.sha256:
+            if not local_sources.is_as_locked(package, self._sources.local_packages):
                 raise CheckFailed(f"{package.path} is not as it was when it was locked.", "Run `accelenv lock`.")
             return path
         if cached := self._downloads.cached(package.sha256):

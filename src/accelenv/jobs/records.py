@@ -49,6 +49,17 @@ class Record:
         document = {"format": FORMAT, "scheduler": scheduler, "needs": list(map(str, needs))}
         write_files({self.folder / _RECORD: json.dumps(document, indent=2) + "\n"})
 
+    def make_private(self) -> None:
+        """The folder is so from the start. This is for a file that is copied out of it, or whose folder is opened."""
+        for path in filter(Path.is_file, self.folder.iterdir()):
+            path.chmod(0o600)
+
+    def write_script(self, name: str, script: str) -> Path:
+        """A command or a line of setup may hold a secret that nothing gives away."""
+        (self.folder / name).write_text(script, encoding="utf-8")
+        self.make_private()
+        return self.folder / name
+
     def add_id(self, job_id: str) -> None:
         with (self.folder / "ids").open("a") as file:  # a PBS job that resubmits itself adds its own
             print(job_id, file=file)

@@ -16,9 +16,9 @@ from accelenv.jobs.description import Packages
 from accelenv.model.lock import Lock
 from accelenv.project import lock_file, lock_format
 from accelenv.project.workspace import Workspace, locks_in
-from accelenv.repository import local_sources
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.plan import Request
+from accelenv.tools import local_sources
 
 
 class SavedLock(NamedTuple):
@@ -72,7 +72,5 @@ class EarlierRuntime(NativeRuntime):
 
 def _changed_local_packages(lock: Lock, workspace: Workspace) -> list[str]:
     root = workspace.owner or Path()
-    local = {wheel.path: wheel.sha256 for wheel in lock.wheels if wheel.path and wheel.build != "none"}
-    return [
-        path for path, sha in local.items() if not (root / path).exists() or local_sources.digest(root / path) != sha
-    ]
+    local = (wheel for wheel in lock.wheels if wheel.path and wheel.build != "none")
+    return [wheel.path for wheel in local if not local_sources.is_as_locked(wheel, root)]

@@ -20,8 +20,8 @@ from accelenv.locking import releases
 from accelenv.model.packages import GIT_COMMIT, Wheel
 from accelenv.model.requirement import Requirement, SourcePackage, git_key
 from accelenv.network.downloads import Downloads
-from accelenv.repository import local_sources, source_package
-from accelenv.tools import cloning
+from accelenv.repository import source_package
+from accelenv.tools import cloning, local_sources
 from accelenv.tools.uv import Uv
 
 
@@ -70,10 +70,10 @@ class AddressedPackages:
         if not path.exists():
             raise BadInput(f"There is no {text}.", "If it is a git submodule, run `git submodule update --init`.")
         if path.is_file():
-            return self._of_file(path, Wheel("", "", local_sources.digest(path), "", path=text))
+            return self._of_file(path, local_sources.locked(Wheel("", "", "", "", path=text), self._root))
         package = self._of_source(path, Wheel("", "", "", "", path=text))
         if package.wheel.build != "python":
-            return package._replace(wheel=package.wheel._replace(sha256=local_sources.digest(path)))
+            return package._replace(wheel=local_sources.locked(package.wheel, self._root))
         # With nothing to compile it is imported from where it is, so that an edit takes effect at once.
         wheel = package.wheel._replace(build="none", sha256=hashlib.sha256(package.wheel.pin.encode()).hexdigest())
         import_path = posixpath.normpath(f"{text}/{package.metadata.import_folder}")

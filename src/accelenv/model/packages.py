@@ -75,11 +75,12 @@ class Wheel(NamedTuple):
     path: str = ""  # a local folder, wheel or archive, relative to the project's root
     # Empty for a wheel. Otherwise what building it takes: one of BUILDS.
     build: str = ""
+    tracked: tuple[str, ...] = ()  # the files of a local folder that git keeps though a pattern ignores them
 
     @classmethod
     def of(cls, row: Any) -> Wheel:
         """From a row of a lock file. Raises TypeError or ValueError."""
-        wheel = cls(**row)
+        wheel = cls(**row)._replace(tracked=tuple(map(str, row.get("tracked", ()))))
         _require_type(int, wheel.size, wheel.disk_bytes, wheel.disk_files)
         _require_type(str, wheel.vendor, wheel.git, wheel.url, wheel.path)
         if not wheel.git:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from accelenv.base import secrets
 from accelenv.base.textfiles import read_toml
 
 
@@ -36,19 +37,26 @@ def of_value(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def of_file(root: Path, name: str) -> str:
+def of_file(root: Path, name: str, expected: str = "", tracked: Sequence[str] = ()) -> str:
     path = root / name
     if not (path.is_file() or path.is_dir()):
         return "absent"
     if path == root / "pyproject.toml":  # without our own table, which changes together with the lock
         document = read_toml(path)
         tools = {key: value for key, value in document.pop("tool", {}).items() if key != "accelenv"}
-        return hashlib.sha256(json.dumps([document, tools], default=str).encode()).hexdigest()[:16]
+        return _of_text(json.dumps([document, tools], default=str).encode(), expected)
     if path.is_dir() or path.suffix in (".whl", ".gz", ".zip"):
-        from accelenv.repository import local_sources
+        from accelenv.tools import local_sources
 
-        return local_sources.digest(path)[:16]
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+        return local_sources.digest(path, root, expected, tracked)[:16]
+    return _of_text(path.read_bytes().replace(b"\r\n", b"\n"), expected)
+
+
+def _of_text(text: bytes, expected: str) -> str:
+    """A login is no part of it, since a pack's copy has none. Earlier releases, whose digest is `expected`, kept it."""
+    if b"@" in text and not expected:
+        text = secrets.without_credentials(text.decode("latin-1")).encode("latin-1")
+    return hashlib.sha256(text).hexdigest()[:16]
 
 
 def _without_apt(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def has_same_settings(root: Path, table: Mapping[str, Any]) -> bool:
 def changed_files(root: Path, read_dependencies: Callable[[], Dependencies]) -> list[str]:
     with _reading():
         stamp = _stamp(root)
-        touched = [name for name, digest in stamp.get("files", {}).items() if digests.of_file(root, name) != digest]
+        touched = [name for name, was in stamp.get("files", {}).items() if digests.of_file(root, name, was) != was]
     if not touched:
         return []
     found = read_dependencies()

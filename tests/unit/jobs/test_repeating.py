@@ -12,6 +12,7 @@ from hypothesis import given, settings
 
 from accelenv.commands import rerun
 from accelenv.jobs import description, quoting
+from accelenv.jobs.code import outputs
 from accelenv.project.workspace import Workspace
 from support.command import snapshot
 from support.jobs import ARGUMENTS, AWKWARD, ECHO, received, ticket
@@ -48,10 +49,11 @@ class Lab(Project):
     def record(self, job):
         return description.read(self.folder_of(job))
 
-    def run(self, job):
+    def run(self, job, status=0):
         variables = {**self.site.accelenv.variables, "SLURM_CPUS_ON_NODE": "1", "SLURM_JOB_ID": job}
         done = subprocess.run(["bash", self.folder_of(job) / "job.sh"], env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
+        self.log = done.stderr
         return received(done.stdout)
 
     def git(self, *words, folder="."):
@@ -204,3 +206,97 @@ def test_rerun_starts_the_processes_as_the_old_code_needs(lab):
     lab.write("train.py", "import torch")
     assert "--processes" in lab.accelenv("submit", "--dry-run", *flags).stdout
     assert "--processes" not in lab.accelenv("rerun", "--dry-run", job).stdout
+
+
+READ = "import os, shutil, sys; name = 'results' + '.txt'; text = open(name).read() + sys.argv[1]"
+
+
+def test_rerun_adds_to_the_results_of_today(lab):
+    lab.write("train.py", READ, "open('results.txt', 'w').write(text)")
+    lab.write("results.txt", "old")
+    lab.commit("2026-01-01")
+    job = lab.submit("tiny", "--", "python", "train.py", "job")
+    lab.write("results.txt", "later")
+    again = lab.submit(job, command="rerun")
+    lab.write("results.txt", "while queued")
+    lab.run(again)
+    assert (lab.folder / "results.txt").read_text() == "while queued\njob"
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        "open(name, 'w').write(text)",
+        "open('draft', 'w').write(text); shutil.move('draft', name)",
+        "os.write(os.open(name, os.O_WRONLY | os.O_TRUNC), text.encode())",
+    ],
+)
+def test_an_old_copy_is_never_written_over_a_changed_file(lab, writing):
+    lab.write("train.py", READ, writing)
+    lab.write("results.txt", "old")
+    job = lab.submit("tiny", "--snapshot", "--", "python", "train.py", "job")
+    lab.write("results.txt", "later")
+    lab.run(job, status=1)
+    assert (lab.folder / "results.txt").read_text() == "later\n"
+    assert f"accelenv rerun {lab.folder_of(job).name}" in lab.log
+    lab.run(lab.submit(lab.folder_of(job).name, command="rerun"))
+    assert (lab.folder / "results.txt").read_text() == "later\njob"
+
+
+def test_what_another_program_replaces_is_kept_and_a_namesake_is_free(lab):
+    namesake = "os.mkdir('out'); shutil.copy(name, 'out'); shutil.rmtree('out')"
+    lab.write("train.py", READ, namesake, "os.system('echo new >' + name)")
+    lab.write("results.txt", "old")
+    job = lab.submit("tiny", "--snapshot", "--", "python", "train.py", "job")
+    lab.write("results.txt", "later")
+    lab.run(job)
+    (saved,) = (lab.folder_of(job) / "replaced").iterdir()
+    assert (saved.read_text(), str(saved) in lab.log) == ("later\n", True)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_output"),
+    [
+        ("OUT = Path('r.json')\nOUT.write_text(x)", True),
+        ("table.to_json('./r.json')", True),
+        ("os.system('merge > draft && mv draft r.json')", True),
+        ("f=r.json\npython merge.py >draft && mv draft $f", True),
+        ("python merge.py >> r.json", True),
+        ("(out / 'r.json').write_text(x); open(join(out, 'r.json'), 'w'); open('r.json')", False),
+        ("cp r.json out/", False),
+        ("os.chdir(out); open('r.json', 'w')", False),
+    ],
+)
+def test_outputs_that_the_code_names(code, is_output):
+    files = {"a/r.json": b"", "r.json": b"", "a/job.sh": code.encode(), "a/setup.sh": b"echo >r.json"}
+    assert outputs.find(files, ["sh", "job.sh"], "a") == ["a/r.json"] * is_output
+
+
+@pytest.mark.parametrize("flags", [["--snapshot"], []])
+def test_linked_code_is_frozen_or_named(lab, flags):
+    for name in ("../shared/__init__.py", "../single.py", "lib/__init__.py", "lib/one.py"):
+        lab.write(name, "WORD = 'old'")
+    links = {"common": "../shared", "alias": "lib", "single.py": "../single.py", "one.py": "lib/one.py", "up": ".."}
+    for name, target in links.items():
+        (lab.folder / name).symlink_to(target)
+    modules = "common, alias, single, one"
+    lab.write("train.py", f"import json, {modules}", f"print('GOT', json.dumps([m.WORD for m in ({modules})]))")
+    lab.commit("2026-01-01")
+    submitted = lab.accelenv("submit", "tiny", *flags, "--", "python", "train.py")
+    assert ("up (leads to" in submitted.stderr) == bool(flags)
+    lab.edit("../shared/__init__.py", "../single.py", "lib/__init__.py", "lib/one.py")
+    assert lab.run("1") == [["old" if flags else "new"] * 4]
+    assert lab.run(lab.submit("1", command="rerun")) == [["old"] * 4]
+
+
+def test_only_the_owner_reads_what_a_job_stores(lab):
+    lab.commit("2026-01-01")
+    lab.edit("train.py")
+    earlier = os.umask(0)
+    try:
+        job = lab.submit("tiny", "--snapshot", "--", "python", "train.py")
+    finally:
+        os.umask(earlier)
+    folder, copy = lab.folder_of(job), Path(lab.record(job).code.snapshot)
+    private = [folder, copy, copy / "train.py", *(folder / name for name in ("job.sh", "record.json", "changes.diff"))]
+    assert [path for path in private if path.stat().st_mode & 0o77] == []

@@ -97,3 +97,14 @@ def test_only_a_dev_container_gets_development_packages(recipe_of):
     plain_tag = recipe_of().tag
     assert recipe_of(GIT, dev=[GIT.name]).tag == plain_tag
     assert GIT.git.encode() in recipe_of(GIT, dev=[GIT.name], with_dev=True).files["project/accelenv.lock"]
+
+
+def test_context_has_no_ignored_file_and_no_token(recipe_of, tmp_path):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops/kernel.c").touch()
+    (tmp_path / "ops/.env").write_text("DB_PASSWORD=hunter2")
+    with pytest.raises(BadInput, match=r"ops/\.env"):
+        recipe_of(local("ops", "compiler")).write_context(tmp_path / "context")
+    (tmp_path / ".gitignore").write_text(".env")
+    recipe_of(local("ops", "compiler")).write_context(tmp_path / "context")
+    assert os.listdir(tmp_path / "context/project/_local/ops") == ["kernel.c"]

@@ -74,13 +74,17 @@ def record(code: Tree, folder: Path) -> tuple[str | None, list[str]]:
     else:
         uncommitted = code.files if code.repositories else []
         names = [name for name in code.files if name.endswith(tree.SOURCES) and name not in _OF_THE_ENVIRONMENT]
+    # No commit has what a link leads to. Beside its code, such a folder often holds results.
+    names = [*names, *(name for name in code.linked if name.endswith(tree.SOURCES) and not name.endswith(".json"))]
+    names += [name for name in code.files if code.real_name(name) is None and name not in names]
     changes = Changes(commits, is_complete=len(names if commits else code.files) <= tree.MOST_FILES)
+    kept = {*code.files, *code.linked}
     diff, room, unread = [], _MOST_SAVED, _MOST_READ
     # Code comes first, so that a folder of results can't take its room.
     for name in sorted(names, key=lambda name: not name.endswith(tree.SOURCES))[: tree.MOST_FILES]:
         exists = os.path.lexists(code.root / name)
         content = _text_of(code.root / name) if exists else b""
-        if content is None or tree.is_lock(name):
+        if content is None or tree.is_lock(name) or (name not in kept and os.path.islink(code.root / name)):
             diff.append(f"# {name}: left out, as data or a lock\n")
             continue
         if (unread := unread - len(content)) < 0:
@@ -153,12 +157,13 @@ def restored(code: Code, job_folder: Path, home: Home) -> Snapshot | None:
         raise MachineCannot(f"{code.root} had too many files outside git to note what they were.")
     today = Tree.of(Path(code.root), home.root)
     old, committed = _differences(then, today)
-    added = {name for name in today.files if name not in committed and name not in then.digests}
     if not old and not code.snapshot:
         return None
-    files = {name: _text_of(today.root / name) for name in today.files if name not in added} | old
+    known = [name for name in (*today.files, *today.linked) if name in committed or name in then.digests]
+    files = {name: _text_of(today.root / name) for name in known} | old
+    files |= {name: old[real] for name in known if (real := today.real_name(name) or name) in old and name not in old}
     texts = {name: content for name, content in files.items() if content is not None}
-    return Snapshot(today.root, texts, [name for name in texts if name.endswith(tree.SOURCES)])
+    return Snapshot(today.root, texts, [name for name in texts if name.endswith(tree.SOURCES)], today.links)
 
 
 def _differences(then: Changes, today: Tree) -> tuple[dict[str, bytes | None], set[str]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +16,14 @@ from accelenv.base.home import Home
 from accelenv.base.textfiles import read_json, require_format, write_files
 from accelenv.jobs.code import tree
 from accelenv.jobs.code.tree import Tree
+from accelenv.tools.kept_files import LARGEST_WHOLE
 
 FORMAT = 1
 PLAN = "snapshot.json"
 MARKS = "written"  # in a job's folder: a mark for each file of the snapshot that the job has written
 STARTED = "started"  # among the marks
-_LARGEST_WHOLE = 200 * 10**6
+REPLACED = "replaced"  # in a job's folder: today's text of each file of which the job was given an older one
+HELD_BACK = "held-back"  # and what the job tried to write over such a file
 _IGNORE_THEM = "Add them to .gitignore (after `git rm --cached`, if tracked). The job then reads them where they are."
 
 
@@ -32,6 +35,7 @@ class SnapshotPlan(NamedTuple):
     paths: list[str]  # for PYTHONPATH
     code: list[str]
     others: list[str]  # text that could also be an output
+    links: Mapping[str, str] = {}  # for each path of a linked folder, the name of its copy
 
     @classmethod
     def read(cls, job_folder: Path) -> SnapshotPlan:
@@ -47,26 +51,32 @@ class Snapshot(NamedTuple):
     root: Path
     files: dict[str, bytes]
     code: list[str]  # those of the files that are sources or settings
+    links: Mapping[str, str] = {}  # as the tree's, or by whole paths as the plan's
 
     @classmethod
     def of(cls, found: Tree) -> Snapshot:
         """Read the files, unless they are too large. Binary files are data, and are left where they are."""
         _require_small(found)
-        files, binary = {}, []
-        for name in found.files:
+        files, binary, left_out = {}, [], list(found.left_out)
+        for name in (*found.files, *found.linked):
             path = found.root / name
-            if path.is_file() and path.stat().st_size <= tree.LARGEST_FILE:  # a link may lead to a folder or to data
-                try:
-                    files[name] = path.read_bytes()
-                except OSError as error:
-                    raise BadInput(f"Can't read {path}: {error.strerror}.", "Correct that, or ignore it.") from None
-                if not tree.is_text(files[name]):
-                    binary.append(name)
-                    del files[name]
+            if path.stat().st_size > tree.LARGEST_FILE:  # a link led to it
+                left_out.append(f"{name} (too large to be code)")
+                continue
+            try:
+                files[name] = path.read_bytes()
+            except OSError as error:
+                raise BadInput(f"Can't read {path}: {error.strerror}.", "Correct that, or ignore it.") from None
+            if not tree.is_text(files[name]):
+                binary.append(name)
+                del files[name]
         if binary:
             messages.warn(f"Binary files aren't code, so the job reads them where they are: {listed(binary)}.")
-        results = {name for name in found.untracked if name.endswith(".json")}
-        return cls(found.root, files, [name for name in files if name.endswith(tree.SOURCES) and name not in results])
+        if left_out:
+            messages.warn(f"The snapshot lacks these links, so the job reads them where they are: {listed(left_out)}.")
+        results = {name for name in (*found.untracked, *found.linked) if name.endswith(".json")}
+        code = [name for name in files if name.endswith(tree.SOURCES) and name not in results]
+        return cls(found.root, files, code, found.links)
 
     @classmethod
     def stored(cls, plan: SnapshotPlan) -> Snapshot | None:
@@ -75,7 +85,7 @@ class Snapshot(NamedTuple):
             files = {name: Path(plan.copy, name).read_bytes() for name in (*plan.code, *plan.others)}
         except OSError:
             return None
-        found = cls(Path(plan.root), files, plan.code)
+        found = cls(Path(plan.root), files, plan.code, plan.links)
         return found if found.name == Path(plan.copy).name else None
 
     @property
@@ -86,18 +96,41 @@ class Snapshot(NamedTuple):
     def write(self, home: Home, job_folder: Path, paths: Sequence[str]) -> None:
         copy = home.snapshots / self.name
         home.snapshots.mkdir(mode=0o700, exist_ok=True)  # an untracked file may be private
-        copy.mkdir(exist_ok=True)
+        copy.mkdir(mode=0o700, exist_ok=True)
         with home.scratch("snapshot") as scratch:
             for name, content in self.files.items():
                 if not (copy / name).is_file() or (copy / name).read_bytes() != content:
                     (scratch / "file").write_bytes(content)
-                    (scratch / "file").chmod(0o444)
+                    (scratch / "file").chmod(0o400)
                     (copy / name).parent.mkdir(parents=True, exist_ok=True)
                     (scratch / "file").replace(copy / name)
-        plan = SnapshotPlan(
-            str(self.root), str(copy), list(paths), self.code, sorted(self.files.keys() - set(self.code))
-        )
-        write_files({job_folder / PLAN: json.dumps({"format": FORMAT, **plan._asdict()})})
+        # A link may be moved or removed later, so both of its ends are named.
+        links = {os.path.realpath(self.root / name): place for name, place in self.links.items() if name == place}
+        links |= {str(self.root / name): place for name, place in self.links.items()}
+        others = sorted(self.files.keys() - set(self.code))
+        plan = SnapshotPlan(str(self.root), str(copy), list(paths), self.code, others, links)._asdict()
+        if not links:  # the accelenv in an older image doesn't know the key
+            del plan["links"]
+        write_files({job_folder / PLAN: json.dumps({"format": FORMAT, **plan})})
+
+    def written_by(self, job_folder: Path) -> list[str]:
+        return [name for name in self.files if (job_folder / MARKS / mark_of(name)).exists()]
+
+    def is_as_today(self, name: str) -> bool:
+        with contextlib.suppress(OSError), (self.root / name).open("rb") as file:
+            return file.read(len(self.files[name]) + 1) == self.files[name]
+        return False
+
+
+def mark_of(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()
+
+
+def mark_as_written(job_folder: Path, names: Iterable[str]) -> None:
+    """The job then reads them in the real folder."""
+    (job_folder / MARKS).mkdir(exist_ok=True)
+    for name in names:
+        (job_folder / MARKS / mark_of(name)).touch()
 
 
 def listed(names: Sequence[str]) -> str:
@@ -117,8 +150,8 @@ def _require_small(found: Tree) -> None:
     if large := [f"{name} ({sizes[name] / 10**6:.0f} MB)" for name in by_size if sizes[name] > tree.LARGEST_FILE]:
         most = tree.LARGEST_FILE // 10**6
         raise BadInput(f"These files are over {most} MB, too large to be code: {listed(large)}.", _IGNORE_THEM)
-    if sum(sizes.values()) > _LARGEST_WHOLE:
+    if sum(sizes.values()) > LARGEST_WHOLE:
         raise BadInput(
-            f"{found.root} has over {_LARGEST_WHOLE // 10**6} MB, too much to be code. The largest: {listed(by_size)}.",
+            f"{found.root} has over {LARGEST_WHOLE // 10**6} MB, too much to be code. The largest: {listed(by_size)}.",
             _IGNORE_THEM,
         )

@@ -2,55 +2,55 @@
 
 from __future__ import annotations
 
-import fnmatch
-import itertools
+import glob
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base.textfiles import read_text
 from accelenv.model.targets import Target
 from accelenv.project import lock_file, migration
 from accelenv.project.workspace import Workspace
-from accelenv.tools import git
+from accelenv.tools import git, kept_files
+from accelenv.tools.kept_files import KeptFiles
 
 LARGEST_FILE = 10 * 10**6
-MOST_FILES = 20_000
+MOST_FILES = kept_files.MOST_FILES
 SOURCES = (".py", ".sh", ".bash", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".cu", ".cpp", ".h")
-# What jobs, Python and accelenv leave in a folder, whether or not the user has told git to ignore it.
-_LEFT_BEHIND = r"(.*/)?(__pycache__/.*|\.venv(/.*)?|[^/]*\.log|\.snapshot-[^/]*)"
 
 
 class Tree(NamedTuple):
     root: Path
-    files: list[str]  # tracked, or untracked and not ignored. Outside git, cut short just past MOST_FILES
+    files: list[str]  # those that git would keep, and links to them. Outside git, cut short just past MOST_FILES
     untracked: list[str]
     repositories: list[str]  # "" for the root's own, and the folders of those within it. Empty outside git
+    linked: list[str]  # the files that only a link to a folder elsewhere leads to
+    links: dict[str, str]  # for each link to a folder, the name under which its files stand here
+    left_out: list[str]  # links, each with its reason
 
     @classmethod
     def of(cls, root: Path, home: Path) -> Tree:
+        ignored = ["*.log", f"/{glob.escape(os.path.relpath(home, root))}/"]
         if not git.top_folder(root):
-            return cls(root, list(itertools.islice(_walk(root, home), MOST_FILES + 1)), [], [])
-        tree = cls(root, [], [], [])
-        tree._add_repository("", home)
-        return tree
+            ignored.append(".*/")  # it may be the user's home folder
+        kept = KeptFiles(root, root, ignored, MOST_FILES + 1)
+        listing, followed = kept.listing, kept.followed()
+        links = {name: _inside(root / name, root) or name for name in followed.linked_folders}
+        to_our_own = tuple(f"{name}/" for name, place in links.items() if place != name)
+        own = set(listing.names)
+        found = [name for name in followed.files if not is_lock(name) and not name.startswith(to_our_own)]
+        files = [name for name in found if name in own]
+        untracked = [name for name in listing.names if name in listing.untracked and not is_lock(name)]
+        linked = [name for name in found if name not in own]
+        return cls(root, files, untracked, listing.repositories, linked, links, followed.left_out)
 
-    def _add_repository(self, inner: str, home: Path) -> None:
-        self.repositories.append(inner)
-        folder = self.root / inner
-        untracked = {name for name in git.untracked(folder) if not re.fullmatch(_LEFT_BEHIND, name, re.DOTALL)}
-        for name in sorted({*git.tracked(folder), *untracked}):
-            path, whole_name = os.path.join(folder, name), os.path.join(inner, name)
-            if path.startswith(f"{home}/") or is_lock(whole_name):
-                continue
-            if os.path.islink(path) or os.path.isfile(path):
-                self.files.append(whole_name)
-                if name in untracked:
-                    self.untracked.append(whole_name)
-            elif os.path.exists(os.path.join(path, ".git")):
-                self._add_repository(whole_name, home)
+    def real_name(self, name: str) -> str | None:
+        """That of the file which a link leads to. None if that is outside the root."""
+        return _inside(self.root / name, self.root) if os.path.islink(self.root / name) else name
+
+
+def _inside(link: Path, root: Path) -> str | None:
+    name = os.path.relpath(os.path.realpath(link), root)
+    return None if name.split("/")[0] == ".." else name
 
 
 def is_lock(name: str) -> bool:
@@ -79,27 +79,3 @@ def root_for(workspace: Workspace, target: Target, folder: Path) -> Path:
 
 def is_text(content: bytes) -> bool:
     return b"\0" not in content[:8000]  # as git decides it
-
-
-def _walk(root: Path, home: Path) -> Iterator[str]:
-    """With no git to ask, leave out hidden folders, environments, and what the top .gitignore plainly names."""
-    lines = read_text(root / ".gitignore").splitlines() if (root / ".gitignore").is_file() else []
-    patterns = [line.strip().rstrip("/").removeprefix("**/") for line in lines if line.strip() and line[0] != "#"]
-
-    def is_kept(name: str) -> bool:
-        kept = True
-        for pattern in patterns:
-            compared = name if "/" in pattern else os.path.basename(name)
-            if fnmatch.fnmatchcase(compared, pattern.lstrip("!/")):
-                kept = pattern.startswith("!")
-        return kept and not is_lock(name) and not re.fullmatch(_LEFT_BEHIND, name, re.DOTALL)
-
-    def holds_code(folder: Path) -> bool:
-        is_environment = any(os.path.exists(folder / sign) for sign in ("pyvenv.cfg", "conda-meta"))
-        return not (folder.name.startswith((".", "__pycache__")) or folder == home or is_environment)
-
-    for parent, folders, names in os.walk(root):
-        inner = Path(parent).relative_to(root)
-        folders[:] = sorted(each for each in folders if holds_code(Path(parent, each)) and is_kept(str(inner / each)))
-        files = (str(inner / each) for each in sorted(names) if os.path.isfile(os.path.join(parent, each)))
-        yield from filter(is_kept, files)

@@ -181,9 +181,7 @@ def unproven(has_its_name: bool, submitted_as: str) -> Sighting:
 
 
 def save_script(script: str, record: Record) -> Path:
-    path = record.folder / "job.sh"
-    path.write_text(script, encoding="utf-8")
-    return path
+    return record.write_script("job.sh", script)
 
 
 def from_template(template: str, job: Job, launcher: Launcher, record: Record, **more: Any) -> str:

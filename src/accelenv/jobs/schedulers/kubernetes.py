@@ -119,7 +119,7 @@ class Kubernetes(Scheduler):
         return from_template("kubernetes.yaml.j2", job, launcher, record, preparing_step=preparing_step(job), **more)
 
     def submit(self, job: Job, script: str, record: Record) -> Ticket:
-        (record.folder / _MANIFEST).write_text(script, encoding="utf-8")
+        record.write_script(_MANIFEST, script)
         name, place = _name(job, record), replace(_place_of(), namespace=job.queue or "")
         answer = call([*place.kubectl, "create", "-f", "-", "-o", _NAMESPACE_AND_UID], script)
         namespace, uid = self.accepted(answer, r"[\w-]+ [\w-]+").split()

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from accelenv.base import messages, processes, resources, verbose
-from accelenv.base.errors import AccelenvError, MachineCannot
+from accelenv.base.errors import AccelenvError, CheckFailed, MachineCannot
 from accelenv.environments.store import Environment
 from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
@@ -62,6 +62,8 @@ def main(arguments: list[str], workspace: Workspace) -> int:
             command, variables = _plan(options, command, workspace, state, stack)
             stop_at = None if options.stop_after is None else started + options.stop_after
             status = supervise.run(command, variables, state, resumable=options.resume, stop_at=stop_at)
+            if options.snapshot and not snapshot.leave(options.snapshot):
+                status = status or CheckFailed.exit_status
         except AccelenvError as error:
             messages.error(str(error))  # before the other nodes are told, or the scheduler could cut it off
             status = error.exit_status

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import filecmp
 import os
 import re
 from pathlib import Path
 
 from accelenv.base import messages, resources
 from accelenv.base.errors import MachineCannot
-from accelenv.jobs.code.snapshot import MARKS, STARTED, Snapshot, SnapshotPlan, listed
+from accelenv.jobs.code.snapshot import HELD_BACK, MARKS, REPLACED, STARTED, Snapshot, SnapshotPlan, listed, mark_of
 from accelenv.runtimes.isolation import set_path
 
 _SCRIPT_PATH = r"[\w./+@-]*[\w+@-]\.(?:sh|bash)(?![\w./+@-])"
@@ -25,16 +25,13 @@ def enter(
     if snapshot is None:
         raise MachineCannot(f"The job's snapshot, {plan.copy}, is damaged or gone.", "Submit the job again.")
     marks = job_folder / MARKS
-    marks.mkdir(exist_ok=True)
+    for folder in (MARKS, REPLACED, HELD_BACK):
+        (job_folder / folder).mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (marks / STARTED).touch(exist_ok=False)
     _set_variables(job_folder, plan, variables, python)
-    changed = [
-        name
-        for name, content in snapshot.files.items()
-        if _today(snapshot.root / name, len(content)) != content
-        and not (marks / hashlib.sha256(os.fsencode(name)).hexdigest()).exists()
-    ]
+    written = set(snapshot.written_by(job_folder))
+    changed = [name for name in snapshot.files if name not in written and not snapshot.is_as_today(name)]
     if changed:
         messages.report(f"running the snapshot; changed since: {listed(changed)}")
     if unserved := [name for name in changed if not name.endswith((".py", ".sh", ".bash"))]:
@@ -42,10 +39,23 @@ def enter(
     return _with_old_scripts(command, snapshot, changed, stack)
 
 
-def _today(path: Path, size: int) -> bytes | None:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(size + 1)
-    return None
+def leave(job_folder: Path) -> bool:
+    """Say what became of the files of which the program was given an old copy. Return False if it had to be stopped."""
+    plan, is_fine = SnapshotPlan.read(job_folder), True
+    guarded = set(os.listdir(job_folder / REPLACED))
+    for name in (name for name in (*plan.code, *plan.others) if mark_of(name) in guarded):
+        saved, held_back = (job_folder / folder / mark_of(name) for folder in (REPLACED, HELD_BACK))
+        path = Path(plan.root, name)
+        if held_back.exists():
+            is_fine = False
+            instead = f" What it wrote is in {held_back}." if held_back.stat().st_size else ""
+            messages.error(
+                f"The job read an old copy of {name}, and wasn't let write over today's.{instead}\n"
+                f"`accelenv rerun {job_folder.name}` runs it again with today's {name}."
+            )
+        elif not name.endswith(".py") and not (path.is_file() and filecmp.cmp(saved, path, False)):
+            messages.warn(f"{name} changed after the job read an old copy of it. Its text of that time is in {saved}.")
+    return is_fine
 
 
 def _set_variables(job_folder: Path, plan: SnapshotPlan, variables: dict[str, str], python: str) -> None:
@@ -91,6 +101,7 @@ def _with_old_scripts(
             twin = snapshot.root / renamed(name)
             twin.parent.mkdir(parents=True, exist_ok=True)
             stack.callback(twin.unlink, missing_ok=True)
+            twin.touch(0o700)
             twin.write_bytes(os.fsencode(rewritten(text)))
             twin.chmod(0o700)
 

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from accelenv.base import resources
+from accelenv.base import leaks, messages, resources
 from accelenv.base.errors import AccelenvError, BadInput
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel
 from accelenv.model.targets import Target
 from accelenv.project import lock_file, lock_format
 from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
-from accelenv.repository import local_sources
 from accelenv.runtimes.images import dockerfile
-from accelenv.tools import git
+from accelenv.tools import git, local_sources
 
 ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
 SOURCES_LABEL = "accelenv.sources"
@@ -96,16 +96,20 @@ class Recipe:
     def _folder_of_lock(self) -> str:
         return "project" if self.extends_base else "envs"
 
+    @property
+    def _local_packages(self) -> list[Wheel]:
+        wheels = (wheel for lock in self._linux_locks for wheel in lock.wheels)
+        return list({wheel.path: wheel for wheel in wheels if wheel.path and wheel.build != "none"}.values())
+
     @cached_property
     def _local_sources(self) -> dict[str, Path]:
         """The files of the local packages that the build installs, by their place in the context."""
         if self.project is None:
             return {}
         inside = f"{self._folder_of_lock}/{resources.LOCAL_PACKAGES}"
-        wheels = (wheel for lock in self._linux_locks for wheel in lock.wheels)
         found = {}
-        for path in sorted({wheel.path for wheel in wheels if wheel.path and wheel.build != "none"}):
-            source = self.project.root / path
+        for package in self._local_packages:
+            path, source = package.path, self.project.root / package.path
             if os.path.isabs(path) or os.path.normpath(path).split("/")[0] == "..":
                 raise BadInput(
                     f"An image can't hold the local package {path}, which is outside the project.",
@@ -113,7 +117,7 @@ class Recipe:
                 )
             if not source.exists():
                 raise BadInput(f"The local package {source} is missing.", "Restore it, or run `accelenv lock`.")
-            for file in local_sources.files(source) if source.is_dir() else [source]:
+            for file in local_sources.files(package, self.project.root):
                 found[os.path.normpath(f"{inside}/{file.relative_to(self.project.root)}")] = file
         return found
 
@@ -168,6 +172,11 @@ class Recipe:
         return f"localhost/accelenv:{self.tag}-{self.architecture}"
 
     def write_context(self, folder: Path) -> None:
+        if self.project:
+            root = self.project.root
+            leaks.refuse(self._local_sources.values(), self.workspace.environ, root, "an image's build")
+            if links := [link for each in self._local_packages for link in local_sources.links_left_out(each, root)]:
+                messages.warn(f"The build lacks these links: {messages.some_of(links)}.")
         for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
