@@ -89,8 +89,8 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
         )
     for name, version in conda.fixed.items():
         fit.resolver.stand_in(name, version)
-    entries = [each for each in entries if each.kind == "pip"] + stand_in_for_addressed(entries, fit, tools)
-    asked, unused = frameworks.for_target(entries, task, plan)
+    lines = [each for each in entries if each.kind == "pip"] + stand_in_for_addressed(entries, fit, tools)
+    asked, unused = frameworks.for_target(lines, task, plan)
     if unused:
         fit.notes.append(f"left out where there is no NVIDIA GPU: {messages.some_of(unused, 8)}")
     fit.direct = list(dict.fromkeys(each.name for each in asked))
