@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement
@@ -174,7 +175,8 @@ def _with_name_and_exact_address(workspace: Workspace, root: Path, text: str) ->
         return text
     kind: Kind = "git" if address.startswith("git+") else "url" if re.match("https?://", address) else "path"
     if kind == "path":
-        address = os.path.relpath(re.sub("^file:(//)?", "", address), root)
+        path = unquote(re.sub("^file:(//)?", "", address)) if address.startswith("file:") else address
+        address = os.path.relpath(path, root)
     with lease.hold(workspace.home) as held:
         wheel = AddressedPackages(Uv(held, workspace.sources), {}).get(Requirement(kind, address, "")).wheel
     requirement = requirement or Pep508(wheel.name)

@@ -102,7 +102,8 @@ class Wheel(NamedTuple):
 
     @property
     def requirement(self) -> str:
-        address = self.git or self.url or (self.path and f"file:{self.path}")
+        path = re.sub("[%#?]", lambda found: f"%{ord(found[0]):X}", self.path)
+        address = self.git or self.url or (path and f"file:{path}")
         return f"{self.name} @ {address.replace(' ', '%20')}" if address else self.pin
 
     @property

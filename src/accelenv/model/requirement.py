@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement as Pep508
@@ -69,7 +70,7 @@ class Requirement(NamedTuple):
         extras, marker = tuple(sorted(wanted.extras)), str(wanted.marker or "")
         entry = cls("url", wanted.url, place, wanted.name, extras, marker, origin=origin)
         if wanted.url.startswith("file:"):
-            return entry._replace(kind="path", text=re.sub("^file:(//)?", "", wanted.url).replace("%20", " "))
+            return entry._replace(kind="path", text=unquote(re.sub("^file:(//)?", "", wanted.url)))
         return entry._replace(kind="git") if wanted.url.startswith("git+") else entry
 
     @property

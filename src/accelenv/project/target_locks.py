@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from accelenv.base.errors import BadInput
 from accelenv.base.limits import LONGEST_REQUIREMENT
@@ -124,7 +125,7 @@ def _wheel(text: str, notes: dict[str, str], place: str) -> Wheel:
         name, address, sha256 = addressed.groups()
         wheel = Wheel(name, notes["version"], sha256, "", build=build)
         if address.startswith("file:"):
-            return wheel._replace(path=address.removeprefix("file:").replace("%20", " "))
+            return wheel._replace(path=unquote(address.removeprefix("file:")))
         return wheel._replace(url=address)
     if (commit := _COMMIT.fullmatch(text)) and "version" in notes:
         return Wheel(commit[1], notes["version"], commit[3], "", git=commit[2], build=build)

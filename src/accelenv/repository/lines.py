@@ -80,8 +80,8 @@ def located(
         return fault(spot, written, TOO_COMPLEX, name)
     if name and _CONDA_BUILD.fullmatch(address) and not _is_package(Path(address.removeprefix("file://"))):
         return with_version(name, "", spot, extras, marker)
-    address, _, fragment = address.partition("#")
-    options = dict(parse_qsl(fragment.replace("#", "&")))
+    address, *fragments = re.split("#" if _SCHEME.match(address) else r"#(?=\w+=)", address)  # a folder may be run#2
+    options = dict(parse_qsl("&".join(fragments)))
     egg = re.match(r"([\w.-]+?)(?:-\d[\w.]*|-dev)?(?:\[(.*)\])?(?:[<>=].*)?$", options.get("egg", ""))
     if trailing := re.search(r"\[([\w\s,.-]*)\]$", address):
         address, extras = address[: trailing.start()].rstrip(), [*extras, *_split_extras(trailing[1])]
