@@ -21,7 +21,7 @@ def sha256(content):
     return hashlib.sha256(content).hexdigest()
 
 
-def add_conda(channel, name, version, files, depends=(), subdirs=SUBDIRS, build="0"):
+def add_conda(channel, name, version, files, depends=(), subdirs=SUBDIRS, build="0", listed=list):
     for subdir in subdirs:
         index = {
             "name": name,
@@ -37,7 +37,7 @@ def add_conda(channel, name, version, files, depends=(), subdirs=SUBDIRS, build=
         ]
         info = {
             "info/index.json": json.dumps(index),
-            "info/paths.json": json.dumps({"paths_version": 1, "paths": paths}),
+            "info/paths.json": json.dumps({"paths_version": 1, "paths": listed(paths)}),
         }
         archive = channel / subdir / f"{name}-{version}-{build}.tar.bz2"
         archive.parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +84,7 @@ def add_wheel(index, name, version, requires=(), files=None, tag="py3-none-any",
     with zipfile.ZipFile(wheel, "w") as archive:
         for path, text in {**contents, f"{info}/RECORD": f"{record}{info}/RECORD,,\n"}.items():
             archive.writestr(zipfile.ZipInfo(path), text)
-    return _list_in_index(wheel, day)
+    return list_in_index(wheel, day)
 
 
 def add_source(index, name, version, requires=(), day="2020-01-01"):
@@ -104,7 +104,7 @@ def add_source(index, name, version, requires=(), day="2020-01-01"):
             member.size, member.mtime = len(text), 1_600_000_000  # a wheel can hold no file from before 1980
             tar.addfile(member, io.BytesIO(text.encode()))
     add_wheel(index, "tiny-backend", "1.0", files={"tiny_backend.py": BACKEND})
-    return _list_in_index(archive, day)
+    return list_in_index(archive, day)
 
 
 def source_files(name, version, requires=()):
@@ -130,7 +130,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
 """
 
 
-def _list_in_index(file, day):
+def list_in_index(file, day="2020-01-01"):
     page = file.with_name("index.html")
     others = [line for line in page.read_text().splitlines() if f">{file.name}<" not in line] if page.exists() else []
     link = (

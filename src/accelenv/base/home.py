@@ -83,6 +83,11 @@ class Home(NamedTuple):
         return self.cache / "sources"
 
     @property
+    def whole_files(self) -> Path:
+        """Downloads that are kept as they came, each in a folder that is named by its sha256."""
+        return self.source_cache / "files"
+
+    @property
     def kernel_cache(self) -> Path:
         return self.cache / "kernels"
 

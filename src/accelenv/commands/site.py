@@ -7,13 +7,15 @@ import stat
 from pathlib import Path
 
 from accelenv.base import lease, messages, progress
-from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.base.home import Home
+from accelenv.base.errors import BadInput, MachineCannot, SourceUnavailable
 from accelenv.commands.choosing import choose_target, lock_for_this_machine
-from accelenv.environments import bytecode, hand_changes, installer, site_store
+from accelenv.environments import bytecode, hand_changes, installer, packed, preflight, site_access, site_store
 from accelenv.environments.store import Environment
+from accelenv.hardware.system import this_system
+from accelenv.model.lock import Lock
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
+from accelenv.tools import locked_files
 
 
 def install(workspace: Workspace, names: list[str], folder: str | None, repair: bool) -> list[Path]:
@@ -30,12 +32,14 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
         raise MachineCannot(f"You can't write in {store.root}.", "Ask the site's administrator to run this.")
     for lock in locks:
         hand_changes.warn_of_left_behind(lock, workspace)
-        environment = installer.install(lock, workspace, "contents" if repair else "sizes")
-        with lease.hold(store) as held:
-            with progress.step("compiling the rest of the bytecode, which users can't write"):
-                bytecode.compile_all(environment, held, workspace.environ, everything=True)
-            _open_to_readers(store, environment)
-            site_store.announce(lock, environment)
+        with site_access.closed_meanwhile(store, Environment.of(lock, workspace)):
+            _keep_wheels(lock, workspace, repair)
+            environment = installer.install(lock, workspace, "contents" if repair else "sizes")
+            with lease.hold(store) as held:
+                with progress.step("compiling the rest of the bytecode, which users can't write"):
+                    bytecode.compile_all(environment, held, workspace.environ, everything=True)
+                site_access.open_environment(store, environment, lock)
+                site_store.announce(lock, environment)
         installed.append(environment.prefix)
     if closed := [each for each in store.root.parents if not each.stat().st_mode & stat.S_IXOTH]:
         messages.warn(f"Not every user can reach the store, because {closed[0]} is closed to others.")
@@ -43,21 +47,26 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
     return installed
 
 
-def _open_to_readers(store: Home, environment: Environment) -> None:
-    """The umask isn't enough: packages bring modes of their own, and the tools make some folders private."""
-    for path in (store.root, store.environments, store.cache):
-        _open(str(path))
-    for tree in (environment.prefix, store.conda_cache, store.wheel_cache):
-        for folder, _, names in os.walk(tree):
-            for each in (folder, *(f"{folder}/{name}" for name in names)):
-                _open(each)
-
-
-def _open(path: str) -> None:
-    mode = os.lstat(path).st_mode
-    wanted = (mode | (0o055 if mode & stat.S_IXUSR else 0o044)) & ~0o022
-    if wanted != mode and not stat.S_ISLNK(mode):
-        os.chmod(path, stat.S_IMODE(wanted))
+def _keep_wheels(lock: Lock, workspace: Workspace, repair: bool) -> None:
+    """Users borrow the wheels' own files. uv's cache is no use to them: each entry holds the address it came from."""
+    workspace.locks.require_fresh(lock)
+    preflight.require_floor(lock, this_system())
+    with lease.hold(workspace.home) as held:
+        lacking = [
+            each for each in lock.wheels if each.is_plain and (repair or not locked_files.kept(each, held.home, {}))
+        ]
+        if not lacking:
+            return
+        is_installed = Environment.of(lock, workspace).receipt() is not None
+        if not is_installed:
+            preflight.require_room(lock, held, workspace.environ)
+        try:
+            with progress.step(f"downloading {len(lacking)} wheels"):
+                locked_files.LockedFiles(lock, held, packed.sources_for(lock, workspace)).fetch_all(lacking)
+        except SourceUnavailable as error:
+            if not is_installed:
+                raise
+            messages.warn(f"Projects that can't be layered will download their wheels themselves.\n{error}")
 
 
 def listings(workspace: Workspace) -> list[dict[str, str]]:

@@ -27,6 +27,9 @@ def entries(home: Home) -> list[CacheEntry]:
         if folder.is_dir()
     ]
     found += (CacheEntry(folder.name, [folder]) for folder in home.source_cache.glob("built/*"))
+    for file in home.whole_files.glob("*/*-*.whl"):
+        name, version, *_ = file.name.split("-")
+        found.append(CacheEntry(f"{canonical_name(name)}=={version}", [file.parent]))
     wheels: dict[str, list[Path]] = defaultdict(list)
     for link, pin in wheel_links(home).items():
         archive = Path(os.path.realpath(link))
@@ -38,7 +41,9 @@ def entries(home: Home) -> list[CacheEntry]:
 
 def wheel_links(home: Home) -> dict[Path, str]:
     """uv's cache has a link NAME/VERSION-TAGS to each unpacked wheel. Return them, each with its NAME==VERSION."""
-    links = (*home.wheel_cache.glob("wheels-v*/pypi/*/*"), *home.wheel_cache.glob("wheels-v*/index/*/*/*"))
+    links = (
+        link for source in ("pypi", "index/*", "url/*") for link in home.wheel_cache.glob(f"wheels-v*/{source}/*/*")
+    )
     return {link: f"{link.parent.name}=={link.name.split('-')[0]}" for link in links if link.is_dir()}
 
 

@@ -11,7 +11,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,9 +21,9 @@ from accelenv.base.files import sha256_of
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.memo import Memo
-from accelenv.environments import source_builds
+from accelenv.environments import cache_entries, records, source_builds
 from accelenv.environments.inspection import files, packages, versions
-from accelenv.environments.inspection.packages import Package
+from accelenv.environments.inspection.packages import OwnedFile, Package
 from accelenv.model.lock import Lock
 from accelenv.network.sources import Sources
 from accelenv.tools.conda import Conda
@@ -47,17 +47,22 @@ def until_intact(
     shows_check: bool = False,
 ) -> None:
     """Empty the prefix and `fill` it with the lock's packages. Download again any that come out damaged."""
-    home, unsharer = held.home, _Unsharer(held.home, trusts_memory=trusts_memory)
+    home = held.home
     suspects = [cache for cache in (home.conda_cache, home.wheel_cache) if cache.exists()]
     evicted: set[str] = set()
+    fresh: set[str] = set()
+    is_image = prefix == resources.IMAGE_PREFIX  # its layers are copies, and nobody edits through them
     while True:
         if prefix.exists():
             shutil.rmtree(prefix)
         prefix.mkdir(parents=True)
         try:
             with _borrowed(None if evicted else site_store, lock, held):
+                fresh |= evicted | _not_cached(lock, home)
                 fill()
         except ToolFailed as failure:
+            if failure.cache == home.conda_cache and _mend_conda_cache(lock, fresh, evicted, Conda(held, sources)):
+                continue
             if failure.cache not in suspects:
                 raise
             suspects.remove(failure.cache)
@@ -65,13 +70,16 @@ def until_intact(
             shutil.rmtree(failure.cache)
             continue
         found = packages.installed(prefix, with_base=False)
-        faulty = {each.name for each in versions.differences(lock, found) if each.locked}
-        if prefix == resources.IMAGE_PREFIX:  # its layers are copies, and nobody edits through them
-            faulty.update(*(each.packages for each in files.damaged(prefix, found, read_contents=False)))
-        else:
-            with progress.step("copying and checking files") if shows_check else contextlib.nullcontext():
-                faulty |= unsharer.damaged_packages(prefix, found, evicted)
+        with progress.step("copying and checking files") if shows_check else contextlib.nullcontext():
+            if is_image:
+                actual = records.measured(prefix, found)
+            else:
+                # A new file may get the inode, and from its archive the time, of the damaged one.
+                actual = _Unsharer(home, trusts_memory=trusts_memory and not evicted).unshare(prefix)
+            faulty = {each.name for each in versions.differences(lock, found) if each.locked}
+            faulty |= _damaged_packages(prefix, found, actual, fresh, home)
         if not faulty:
+            records.correct(prefix, found, actual)
             return
         names = messages.some_of(sorted(faulty))
         if evicted.issuperset(faulty):
@@ -79,12 +87,51 @@ def until_intact(
                 f"Files of {names} are missing or changed straight after a fresh download.",
                 f"Check the disk of {home.root}, or set ACCELENV_HOME to another.",
             )
-        messages.say(f"the cached files of {names} are damaged: downloading them again")
+        messages.say(f"the cached files of {names} differ from their records: downloading them again")
         evicted.update(faulty)
         Conda(held, sources).evict(package for package in lock.conda if package.name in faulty)
         wheels = [wheel for wheel in lock.wheels if wheel.name in faulty]
         source_builds.evict(wheels, held)
         Uv(held, sources).evict(wheels, lock.platform)
+
+
+def _not_cached(lock: Lock, home: Home) -> set[str]:
+    """The packages that are about to be unpacked from an archive with the locked hash."""
+    # By name alone, because a build may add to its version, and a doubt costs only a download.
+    cached = {pin.partition("==")[0] for pin in cache_entries.wheel_links(home).values()}
+    cached |= {each.name for each in lock.conda if (home.conda_cache / each.stem).is_dir()}
+    return ({each.name for each in lock.wheels} | {each.name for each in lock.conda}) - cached
+
+
+def _damaged_packages(
+    prefix: Path, found: list[Package], actual: Mapping[str, OwnedFile], fresh: set[str], home: Home
+) -> set[str]:
+    """A file that is straight out of its archive is right, whatever its vendor recorded. That is remembered."""
+    misrecorded = Memo(home, "misrecorded-files")
+    digests = {path: file.sha256 for path, file in actual.items()}
+    faulty: set[str] = set()
+    for damage in files.damaged(prefix, found, read_contents=True, digests=digests):
+        fact = f"{damage.path} {digests.get(damage.path)}"
+        if fact in misrecorded.facts:
+            continue
+        if damage.path in digests and fresh.issuperset(damage.packages):
+            misrecorded.keep(fact, True)
+        else:
+            faulty.update(damage.packages)
+    return faulty
+
+
+def _mend_conda_cache(lock: Lock, fresh: set[str], evicted: set[str], conda: Conda) -> bool:
+    """rattler fails on a file that a package lists and lacks. Return whether there was any."""
+    cache = conda.lease.home.conda_cache
+    lacking = [package for package in lock.conda if records.lists_absent_files(cache / package.stem)]
+    for package in lacking:
+        if package.name in fresh:
+            records.unlist_absent_files(cache / package.stem)
+        else:
+            conda.evict([package])
+            evicted.add(package.name)
+    return bool(lacking)
 
 
 class _Unsharer:
@@ -93,27 +140,10 @@ class _Unsharer:
     def __init__(self, home: Home, *, trusts_memory: bool) -> None:
         self._trusts_memory = trusts_memory
         self._large = Memo(home, "hashed-files")
-        self._misrecorded = Memo(home, "misrecorded-files")
 
-    def damaged_packages(self, prefix: Path, found: list[Package], downloaded_again: set[str]) -> set[str]:
-        """Unshare all that is under the prefix, and name the packages whose files aren't as they recorded them."""
-        if downloaded_again:  # a new file may get the inode, and from its archive the time, of the damaged one
-            self._trusts_memory = False
-        digests = self._unshare(prefix)
-        faulty: set[str] = set()
-        for damage in files.damaged(prefix, found, read_contents=True, digests=digests):
-            fact = f"{damage.path} {digests.get(damage.path)}"
-            is_only_the_hash = damage.path in digests and damage.has_right_size
-            if is_only_the_hash and downloaded_again.issuperset(damage.packages):
-                # It is straight out of an archive with the locked hash, so its vendor recorded it wrongly.
-                self._misrecorded.keep(fact, True)
-            elif fact not in self._misrecorded.facts:
-                faulty.update(damage.packages)
-        return faulty
-
-    def _unshare(self, prefix: Path) -> dict[str, str]:
-        """Return each file's sha256, by its path in the prefix."""
-        digests: dict[str, str] = {}
+    def unshare(self, prefix: Path) -> dict[str, OwnedFile]:
+        """Return each file as it is, by its path in the prefix."""
+        actual: dict[str, OwnedFile] = {}
         learned: dict[str, str] = {}
         start = len(str(prefix)) + 1
 
@@ -123,7 +153,8 @@ class _Unsharer:
                 path = f"{folder}/{name}"
                 # Python replaces bytecode, and never writes into it.
                 if not name.endswith(".pyc") and stat.S_ISREG((status := os.lstat(path)).st_mode):
-                    digests[path[start:]] = self._unshare_file(path, status, learned)
+                    digest = self._unshare_file(path, status, learned)
+                    actual[path[start:]] = OwnedFile(path[start:], digest, status.st_size)
 
         pool = ThreadPoolExecutor(min(processes.usable_cores(), _MOST_THREADS))
         try:
@@ -132,7 +163,7 @@ class _Unsharer:
             pool.shutdown(cancel_futures=True)
         for identity, digest in learned.items():
             self._large.keep(identity, digest)
-        return digests
+        return actual
 
     def _unshare_file(self, path: str, status: os.stat_result, learned: dict[str, str]) -> str:
         if status.st_nlink == 1:
@@ -176,7 +207,7 @@ def _replace_with_copy(path: str, status: os.stat_result) -> str:
 
 @contextlib.contextmanager
 def _borrowed(store: Home | None, lock: Lock, held: Lease) -> Iterator[None]:
-    """Lend the home the packages of a site store's cache, which rattler and uv can't use directly: they write.
+    """Lend the home the conda packages of a site store's cache, which rattler can't use directly: it writes.
 
     Whatever can't be borrowed is downloaded as usual.
     """
@@ -188,11 +219,6 @@ def _borrowed(store: Home | None, lock: Lock, held: Lease) -> Iterator[None]:
         for package in lock.conda:
             with contextlib.suppress(OSError):
                 _link_conda_package(store.conda_cache / package.stem, held.home.conda_cache / package.stem)
-        for wheel in lock.wheels:
-            for index in ("pypi", "index/*"):
-                for entry in store.wheel_cache.glob(f"wheels-v*/{index}/{wheel.name}/{wheel.version}-*"):
-                    with contextlib.suppress(OSError):
-                        _copy_wheel(entry, store, held)
         yield
     finally:
         _unlink_conda_packages(held.home)
@@ -210,17 +236,3 @@ def _unlink_conda_packages(home: Home) -> None:
         if entry.is_symlink():
             entry.unlink()
             Path(f"{entry}.lock").unlink(missing_ok=True)
-
-
-def _copy_wheel(entry: Path, store: Home, held: Lease) -> None:
-    """An entry is a link to the unpacked wheel, with a record beside it. uv can't install from a linked folder."""
-    ours, unpacked = held.home.wheel_cache / entry.relative_to(store.wheel_cache), entry.resolve()
-    if ours.exists() or not entry.is_symlink() or not unpacked.is_relative_to(store.wheel_cache):
-        return
-    copy = held.home.wheel_cache / unpacked.relative_to(store.wheel_cache)
-    for each in (ours, copy):
-        each.parent.mkdir(parents=True, exist_ok=True)
-    if not copy.exists():
-        os.rename(shutil.copytree(unpacked, held.scratch / unpacked.name), copy)
-    shutil.copyfile(f"{entry}.http", f"{ours}.http")
-    ours.symlink_to(os.path.relpath(copy, ours.parent))

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from accelenv.base import messages, progress
+from accelenv.base import progress
 from accelenv.base.errors import CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
 from accelenv.base.lease import Lease
 from accelenv.base.processes import usable_cores
 from accelenv.base.secrets import hidden
 from accelenv.base.textfiles import read_toml
+from accelenv.environments import kernels
 from accelenv.environments.inspection.packages import site_packages
 from accelenv.environments.store import Environment
 from accelenv.knowledge.names import package_name
@@ -29,6 +31,7 @@ from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
 from accelenv.tools import cloning, failures, local_sources
 from accelenv.tools.conda import Conda
+from accelenv.tools.locked_files import LockedFiles
 from accelenv.tools.uv import Uv
 from accelenv.tools.uv_resolving import StandIn
 
@@ -72,31 +75,41 @@ def evict(packages: Iterable[Wheel], held: Lease) -> None:
 class _Builder:
     def __init__(self, lock: Lock, environment: Environment, held: Lease, sources: Sources) -> None:
         self._lock, self._environment, self._held, self._sources = lock, environment, held, sources
-        self._uv, self._downloads = Uv(held, sources), Downloads(held, sources.for_installing())
+        self._uv, self._downloads = Uv(held, sources), Downloads(held, sources)
 
     def install(self, package: Wheel, stage: Path | None) -> None:
         if package.build == "none":
-            wanted = StandIn(package.name, package.version).write(self._new_folder())
+            folder = self._new_folder()
+            StandIn(package.name, package.version).write(folder)
+            wheel = next(folder.iterdir())
         else:
-            wanted = str(self.wheel_file(package))
-        elsewhere = ["--prefix", str(stage)] if stage else []
-        status, output = self._run_uv("pip", "install", "--no-deps", "--offline", *elsewhere, wanted)
+            wheel = self.wheel_file(package)
+        place: list[str | Path] = ["--python", self._environment.python, *(["--prefix", str(stage)] if stage else [])]
+        status, output = self._uv.install_by_path([wheel], self._lock.platform, place)
         if status != 0:
             raise self._uv.failure(output)
 
     def wheel_file(self, package: Wheel) -> Path:
-        if packed := (self._sources.packed_wheels or {}).get(package.name):
-            return packed
-        return self._built(package) if package.build or package.git else self._file(package)
+        wheel = (self._sources.packed_wheels or {}).get(package.name)
+        wheel = wheel or (self._built(package) if package.build or package.git else self._file(package))
+        if kernels.is_marked(wheel):
+            kernels.require_consent(package, self._sources.environ, kernels.NOT_IN_PACK)
+            kernels.warn(package, self._lock)
+        return wheel
 
     def _built(self, package: Wheel) -> Path:
         folder = self._held.home.source_cache / "built" / package.name / self._key(package)
-        if not any(folder.glob("*.whl")):
-            with progress.step(f"building {package.pin} from source"):
-                wheel = self._build(package)
-            folder.mkdir(parents=True, exist_ok=True)
-            wheel.replace(folder / wheel.name)
-        return next(folder.glob("*.whl"))
+        has_consent = kernels.has_consent(package, self._sources.environ)
+        usable = [wheel for wheel in folder.glob("*.whl") if has_consent or not kernels.is_marked(wheel)]
+        if usable:
+            return min(usable, key=kernels.is_marked)
+        with progress.step(f"building {package.pin} from source"):
+            wheel, lack = self._build(package)
+        folder.mkdir(parents=True, exist_ok=True)
+        wheel = wheel.replace(folder / (kernels.marked(wheel.name) if lack else wheel.name))
+        if lack:  # it is kept first, so that consenting costs no second build
+            kernels.require_consent(package, self._sources.environ, lack)
+        return wheel
 
     def _key(self, package: Wheel) -> str:
         """Of everything that changes what the build gives."""
@@ -113,13 +126,23 @@ class _Builder:
             parts += [each.sha256 for each in lock.conda if "torch" in each.provides]
             parts += [each.sha256 for each in lock.wheels if each.name == "torch"]
         if package.build == "cuda" and lock.target.cuda:
-            parts += [_architectures(lock, environ), environ.get("CUDA_HOME", "")]
+            # The last part sets aside the builds of the first release, which may lack their kernels unmarked.
+            parts += [_architectures(lock, environ), environ.get("CUDA_HOME", ""), "kernels checked"]
+        if package.build != "python":  # how llama-cpp-python and its like are asked for their kernels
+            parts += [environ[name] for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS") if environ.get(name)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
-    def _build(self, package: Wheel) -> Path:
-        site, folder = site_packages(self._environment.prefix), self._new_folder()
-        variables = {"PATH": self._sources.environ.get("PATH", "")}
-        variables |= _toolchain_variables(package, self._lock, site, Conda(self._held, self._sources))
+    def _build(self, package: Wheel) -> tuple[Path, kernels.Lack | None]:
+        """The wheel, and why it lacks kernels that the target needs, if it does."""
+        environ, folder = self._sources.environ, self._new_folder()
+        sites = [site_packages(each.prefix) for each in (self._environment, self._environment.base()) if each]
+        cuda = _cuda_of_torch(sites) if package.build == "cuda" and self._lock.target.cuda else ""
+        lack = kernels.no_nvcc(cuda) if cuda and not _has_nvcc(cuda, environ) else None
+        if lack:
+            kernels.require_consent(package, environ, lack)
+        variables = {"PATH": environ.get("PATH", "")}
+        conda = Conda(self._held, self._sources)
+        variables |= _toolchain_variables(package, self._lock, "" if lack else cuda, sites, conda)
         variables["PATH"] = f"{self._environment.prefix}/bin:{variables['PATH']}"
         variables["MAX_JOBS"] = self._sources.environ.get("MAX_JOBS") or str(min(usable_cores(), 8))
         source = self._source(package)
@@ -148,7 +171,8 @@ class _Builder:
                 "build. Otherwise take another version, or leave it out with "
                 f"`accelenv lock --skip {package.name}`.",
             )
-        return next(folder.glob("*.whl"))
+        wheel = next(folder.glob("*.whl"))
+        return wheel, lack or (kernels.LEFT_OUT if cuda and kernels.are_missing(wheel, source) else None)
 
     def _install_build_tools(self, source: Path, folder: Path) -> tuple[int, str]:
         """What the build needs and the environment lacks goes into the folder, and never into the environment."""
@@ -188,16 +212,7 @@ class _Builder:
             if not local_sources.is_as_locked(package, self._sources.local_packages):
                 raise CheckFailed(f"{package.path} is not as it was when it was locked.", "Run `accelenv lock`.")
             return path
-        if cached := self._downloads.cached(package.sha256):
-            return cached
-        url = package.url or next(
-            (url for name, url, _ in self._downloads.index_files(package.name) if name == package.file), ""
-        )
-        if not url:
-            raise SourceUnavailable(
-                f"The Python index doesn't serve {package.file}.", "Ask the mirror's owner to add it."
-            )
-        return self._downloads.file(url, package.sha256)
+        return LockedFiles(self._lock, self._held, self._sources).fetch(package)
 
     def _run_uv(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[int, str]:
         words: list[str | Path] = [*arguments, "--python", self._environment.python]
@@ -207,14 +222,17 @@ class _Builder:
         return Path(tempfile.mkdtemp(dir=self._held.scratch))
 
 
-def _toolchain_variables(package: Wheel, lock: Lock, site: Path, conda: Conda) -> dict[str, str]:
-    """What a build needs to find its compilers. No GPU has to be present."""
+def _has_nvcc(cuda: str, environ: Mapping[str, str]) -> bool:
+    return version_numbers(cuda) >= (_OLDEST_NVCC,) or os.path.isdir(environ.get("CUDA_HOME", ""))
+
+
+def _toolchain_variables(package: Wheel, lock: Lock, cuda: str, sites: list[Path], conda: Conda) -> dict[str, str]:
+    """What a build needs to find its compilers, with the nvcc for `cuda` if that is given. It needs no GPU."""
     environ, platform = conda.sources.environ, lock.platform
     # The system's compiler sees the system's headers, which a plain C extension may need. A Mac has only its own.
     if package.build in ("", "python") or platform.is_mac or (package.build == "compiler" and shutil.which("c++")):
         return {}
     compilers = [f"gcc={_GCC}", f"gxx={_GCC}", f"sysroot_{platform.name}=2.28"]
-    cuda = _cuda_of_torch(site) if package.build == "cuda" and lock.target.cuda else ""
     if not cuda:
         return _of_compilers(_toolchain([compilers], lock, conda), environ) | {"FORCE_ONLY_CPU": "1"}
     major = cuda.partition(".")[0]
@@ -222,24 +240,19 @@ def _toolchain_variables(package: Wheel, lock: Lock, site: Path, conda: Conda) -
         choices = [[*compilers, f"cuda-nvcc={each}", "cuda-cudart-dev", "cuda-cccl"] for each in (cuda, major)]
         toolkit = _toolchain(choices, lock, conda)
         found = _of_compilers(toolkit, environ)
-    elif environ.get("CUDA_HOME"):
-        toolkit, found = Path(environ["CUDA_HOME"]), {}
     else:
-        messages.warn(
-            f"{package.name} is built WITHOUT ITS CUDA KERNELS: conda-forge has no nvcc for torch's CUDA {cuda}. If it "
-            f"needs them, set CUDA_HOME to a CUDA {major} toolkit, run `accelenv envs remove "
-            f"{lock.target.name}`, and install again."
-        )
-        return _of_compilers(_toolchain([compilers], lock, conda), environ) | {"FORCE_ONLY_CPU": "1"}
+        toolkit, found = Path(environ["CUDA_HOME"]).absolute(), {}
     # torch's headers include those of cuBLAS and others, which its own nvidia-* wheels have brought.
     own = list(toolkit.glob("targets/*"))
+    headers = [
+        *(folder / "include" for folder in own),
+        *(each for site in sites for each in site.glob("nvidia/*/include")),
+    ]
     return found | {
         "CUDA_HOME": str(toolkit),
         "FORCE_CUDA": "1",
         "TORCH_CUDA_ARCH_LIST": _architectures(lock, environ),
-        "CPATH": ":".join(
-            str(each) for each in (*(folder / "include" for folder in own), *site.glob("nvidia/*/include"))
-        ),
+        "CPATH": ":".join(map(str, headers)),
         "LIBRARY_PATH": ":".join(str(folder / name) for folder in own for name in ("lib", "lib/stubs")),
     }
 
@@ -251,9 +264,10 @@ def _architectures(lock: Lock, environ: Mapping[str, str]) -> str:
     return environ.get("TORCH_CUDA_ARCH_LIST") or ";".join(served)
 
 
-def _cuda_of_torch(site: Path) -> str:
-    path = site / "torch/version.py"
-    found = re.search(r"^cuda\b.*= '(\d+\.\d+)", path.read_text(), re.MULTILINE) if path.exists() else None
+def _cuda_of_torch(sites: list[Path]) -> str:
+    """Empty if it is built for none. A layer's torch is in its site environment."""
+    text = next((path.read_text() for site in sites for path in site.glob("torch/version.py")), "")
+    found = re.search(r"""^cuda\b.*= *['"](\d+\.\d+)""", text, re.MULTILINE)
     return found[1] if found else ""
 
 

@@ -220,7 +220,7 @@ def _sorted_out(
         wants_wheel = needs_framework or (not is_own and (not is_served or (plan.conda_as_wheels and name != "pip")))
         if wants_wheel and not names_a_build and (wheel := _wheel_for(entry, offer, tools)):
             as_wheels.append(wheel)
-            tools.wheel_names[name] = wheel.package
+            tools.wheel_names[name] = wheel.package  # which then holds where another platform's channel lacks it
         elif is_served:
             specs.append(entry.spec)
         elif not entry.exported or entry.channel or _is_pythons(entry, offer):
@@ -266,7 +266,7 @@ def _wheel_name(name: str, offer: Offer | None) -> str | None:
 
 
 def _wheel_for(entry: Requirement, offer: Offer | None, tools: Tools) -> Requirement | None:
-    name = _wheel_name(entry.package, offer)
+    name = _wheel_name(entry.package, offer) or (None if offer else tools.wheel_names.get(entry.package))
     wheel = as_wheel(entry, name) if name else None
     exists = wheel and name and any(Pep508(wheel.text).specifier.filter(tools.releases.versions(name)))
     return wheel if exists else None

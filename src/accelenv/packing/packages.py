@@ -12,7 +12,7 @@ from urllib.parse import quote
 from uv import find_uv_bin
 
 from accelenv.base import lease, messages, progress, resources
-from accelenv.base.errors import MachineCannot, SourceUnavailable
+from accelenv.base.errors import MachineCannot
 from accelenv.base.lease import Lease
 from accelenv.environments import installer, packed, source_builds
 from accelenv.environments.store import Environment
@@ -20,10 +20,11 @@ from accelenv.hardware.system import this_system
 from accelenv.knowledge.platforms import Platform, version_numbers
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
-from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace, locks_in
+from accelenv.tools import failures
 from accelenv.tools.conda import Conda
+from accelenv.tools.locked_files import LockedFiles
 from accelenv.tools.uv import Uv
 
 _KIT_LOCK = resources.DATA / "images/kit.lock"
@@ -38,28 +39,16 @@ def downloaded(lock: Lock, held: Lease, sources: Sources) -> dict[str, Path | by
     with progress.step(f"downloading {len(lock.conda)} conda packages"):
         archives = Conda(held, sources).download(lock.conda)
         members |= zip(map(packed.place_of, lock.conda), archives, strict=True)
-    from_index, from_vendor = Downloads(held, sources.for_installing()), Downloads(held, sources.of_vendor(lock.target))
+    files = LockedFiles(lock, held, sources)
     wheels = [wheel for wheel in lock.wheels if wheel.is_plain]
     with progress.step(f"downloading {len(wheels)} wheels") as update:
         for number, wheel in enumerate(wheels, start=1):
             update(f"{number} of {len(wheels)}, now {wheel.name}")
-            path = _download(wheel, from_vendor if wheel.vendor else from_index)
+            path = files.fetch(wheel)
             link = f'<a href="{quote(path.name)}#sha256={wheel.sha256}">{path.name}</a>\n'
             members[packed.place_of_wheel(wheel, path.name)] = path
             members[packed.place_of_wheel(wheel, "index.html")] = link.encode()
     return members
-
-
-def _download(wheel: Wheel, downloads: Downloads) -> Path:
-    if cached := downloads.cached(wheel.sha256):
-        return cached
-    for name, url, sha256 in downloads.index_files(wheel.name):
-        if sha256 == wheel.sha256 or (name == wheel.file and not sha256):
-            return downloads.file(url, wheel.sha256)
-    raise SourceUnavailable(
-        f"The Python index doesn't serve {wheel.file or wheel.pin} with the locked sha256.",
-        "Check the index and its login, or ask the mirror's owner to add the wheel.",
-    )
 
 
 def other_wheels(lock: Lock, workspace: Workspace, sources: Sources) -> dict[str, Path]:
@@ -154,6 +143,9 @@ def _locked_dependencies(platform: Platform, lock: Lock, held: Lease, sources: S
     arguments += ["--only-binary", ":all:", "--target", folder, "--link-mode", "copy"]
     arguments += ["--python", sys.executable, "--python-version", lock.python_version]
     status, output = uv.run(arguments, platform, sources.wheels)
+    for index in sources.wheels.in_order():  # another index's build of one of them must not stand in the way
+        if status != 0 and failures.may_be_wrong_choice(output):
+            status, output = uv.run(arguments, platform, sources.with_only(index).wheels)
     if status != 0:
         raise uv.failure(output)
     # The other programs are scripts that name this machine's Python.

@@ -128,9 +128,26 @@ def package_not_found(output: str) -> str | None:
     return missing[1] if missing else None
 
 
-def package_with_wrong_hash(output: str) -> str | None:
-    mismatch = re.search(r"Hash mismatch for `([^`=]+)", output)
-    return canonical_name(mismatch[1]) if mismatch else None
+def may_be_wrong_choice(output: str) -> bool:
+    """Whether installing may work with the locked file at hand: uv took another build, or found none."""
+    causes = r"Hash mismatch|404 Not Found|Failed to extract|[Ii]nvalid zip|Failed to read from the distribution cache"
+    is_about_a_file = re.search(causes, output) or has_no_solution(output) or has_unreadable_record(output)
+    return bool(is_about_a_file) and not (is_passing(output) or is_lack_of_room(output))
+
+
+def lacks_chosen_file(output: str) -> bool:
+    """Offline, uv knew of a release's builds, and the cache lacks the one that it chose or has another by that name."""
+    return bool(re.search(r"Hash mismatch|Failed to download `", output))
+
+
+def has_unreadable_record(output: str) -> bool:
+    return "`RECORD` file is invalid" in output
+
+
+def pinned_in(output: str) -> set[str]:
+    """The packages that uv's error names with a version."""
+    error = output[max(output.find("error: "), 0) :]
+    return {canonical_name(name) for name in re.findall(r"([\w.-]+)===?\d", error)}
 
 
 def has_broken_python(output: str) -> bool:

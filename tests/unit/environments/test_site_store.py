@@ -99,6 +99,53 @@ def test_a_lock_that_cant_be_layered_is_installed_whole_from_the_sites_cache(sit
     assert all(path.exists() for path in (site.home / "cache").rglob("*"))
 
 
+def test_a_layer_that_loses_its_site_keeps_what_was_added_by_hand(site, offered, tmp_path):
+    project = project_with(site, tmp_path / "project", "trainer")
+    packages.pip_install(site, Path(project.accelenv("install").stdout.strip()), "plugin")
+    shutil.rmtree(offered)
+    assert "plugin 1.0" in project.accelenv("install").stderr
+    assert list(site.home.glob(f"undone/*/{SITE}/trainer/plugin.py"))
+
+
+def readable_by_all(folder):
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink() and entry.stat().st_mode & 0o001:
+            yield from readable_by_all(entry)
+        elif entry.is_file() and entry.stat().st_mode & 0o004:
+            yield entry
+
+
+@pytest.mark.parametrize("umask", [0, 0o077])
+def test_no_token_is_readable_and_a_user_without_it_borrows_the_packages(site, tmp_path, umask):
+    store = tmp_path / "store"
+    (site.mirror.folder / "opensesame").symlink_to(".")  # nothing about it looks like a token
+    url = f"{site.mirror.url}/opensesame"
+    options = {"variables": {"CONDA_CHANNEL_ALIAS": url, "PIP_INDEX_URL": f"{url}/simple"}, "umask": umask}
+    arguments = "site", "install", "tiny", "--folder", store
+
+    def leaks():
+        return [path for path in readable_by_all(store) if b"opensesame" in path.read_bytes()]
+
+    site.mirror.drops = "pyengine"
+    site.accelenv.refuses(*arguments, status=3, **options)
+    assert leaks() == []
+    site.mirror.drops = None
+    site.accelenv(*arguments, **options)
+    assert leaks() == []
+    (store / "cache/uv/listing").write_text(url)
+    subprocess.run(["chmod", "-R", "a+rX", store], check=True)  # as the first release left it
+    site.accelenv(*arguments, **options)
+    assert leaks() == []
+    assert len([path for path in readable_by_all(store) if path.suffix == ".whl"]) == 2
+
+    add_conda(site.channel, "tool", "1.0", {"bin/tool": "#!/bin/sh\n"})
+    site.edit("environment.yml", "- pyengine", "- pyengine\n  - tool")
+    site.accelenv("lock")
+    site.mirror.requests.clear()
+    site.install(variables={"ACCELENV_SITE": store})
+    assert [path for path in site.mirror.requests if "tool" not in path] == []
+
+
 def test_a_store_that_is_damaged_away_or_emptied(site, offered, tmp_path):
     project = project_with(site, tmp_path / "project", "trainer", "plugin")
     project.accelenv("install", "tiny")

@@ -23,14 +23,14 @@ def local(path, build="python"):
 def recipe_of(tmp_path):
     """Makes a project from the cpu target, with wheels added or left out, and returns its recipe."""
 
-    def make(*added, without=(), platform="linux-64", dev=(), with_dev=False, settings="", **changes):
+    def make(*added, without=(), platform="linux-64", dev=(), with_dev=False, settings="", environ=(), **changes):
         target, locks = SHIPPED.targets["cpu"]._replace(**changes), []
         for lock in SHIPPED.of_target("cpu"):
             wheels = [*(wheel for wheel in lock.wheels if not wheel.name.startswith(without)), *added]
             locks.append(lock._replace(target=target, wheels=wheels, dev=frozenset(dev), fitted=True))
         (tmp_path / "accelenv.lock").write_text(lock_format.excerpt(locks))
         (tmp_path / "pyproject.toml").write_text(f"[tool.accelenv]\n{settings}")
-        return Recipe.of(Workspace({}, tmp_path), target, platform, with_dev)
+        return Recipe.of(Workspace(dict(environ), tmp_path), target, platform, with_dev)
 
     return make
 
@@ -56,6 +56,13 @@ def test_project_with_other_frameworks_is_built_from_its_own_lock(recipe_of):
     assert "KERAS_BACKEND=jax" in dockerfile(recipe)
     assert "apt_install git" in dockerfile(recipe)
     assert recipe.tag == recipe_of(GIT, platform="linux-aarch64", **options).tag
+
+
+@pytest.mark.parametrize(("without", "step"), [((), "project.sh"), (("jax",), "environment.sh")])
+def test_consent_to_missing_kernels_reaches_the_build(recipe_of, without, step):
+    recipe = recipe_of(GIT, without=without, environ={"ACCELENV_WITHOUT_KERNELS": "tool,not-locked"})
+    assert f"    ACCELENV_WITHOUT_KERNELS=tool sh /steps/{step}" in dockerfile(recipe)
+    assert "KERNELS" not in dockerfile(recipe_of(GIT, without=without))
 
 
 def test_image_without_a_framework_names_no_backend(recipe_of):

@@ -22,7 +22,6 @@ class Damage:
     path: str
     problem: str  # "missing" or "changed"
     packages: list[str]
-    has_right_size: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def damaged(
                 and "" not in hashes
                 and (digests.get(path) or sha256_of(f"{prefix}/{path}")) not in hashes
             ):
-                return Damage(path, "changed", names, has_right_size=True)
+                return Damage(path, "changed", names)
         except OSError:
             return Damage(path, "missing", names)
         return None

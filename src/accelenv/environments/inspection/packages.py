@@ -124,4 +124,7 @@ def _hex(record_digest: str) -> str:
     # Some vendors write hexadecimal where the standard asks for base64.
     if len(encoded) == 64:
         return encoded
-    return binascii.a2b_base64(encoded.replace("-", "+").replace("_", "/") + "==").hex()
+    try:
+        return binascii.a2b_base64(encoded.replace("-", "+").replace("_", "/") + "==").hex()
+    except ValueError:
+        return record_digest  # which matches no file

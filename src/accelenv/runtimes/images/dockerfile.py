@@ -7,6 +7,7 @@ from pathlib import Path
 
 from accelenv.base import resources, templates
 from accelenv.base.errors import BadInput
+from accelenv.environments import kernels
 from accelenv.hardware import accelerators
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
@@ -53,11 +54,12 @@ def text(
     with_project: bool = False,
     own_locks: Sequence[Lock] = (),
     apt: Sequence[str] = (),
+    without_kernels: Sequence[str] = (),
 ) -> str:
     """`with_project` adds a project's layer on top, and `apt` its system packages.
 
     `own_locks` are a project's, for an image that is built straight from them. If that compiles a package, the compiler
-    sees `apt`.
+    sees `apt`. `without_kernels` names the extensions that the user takes even without their kernels.
     """
     wheels = [wheel for lock in own_locks for wheel in lock.wheels]
     # A project's own summary is the user's text, and a line break in it would end the comment.
@@ -73,5 +75,6 @@ def text(
         with_git=any(wheel.git for wheel in wheels),
         with_local_sources=any(wheel.path and wheel.build != "none" for wheel in wheels),
         apt=apt,
+        consent=f"{kernels.VARIABLE}={','.join(without_kernels)} " if without_kernels else "",
         compiles=any(wheel.build not in ("", "none", "python") for wheel in wheels),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accelenv.base import lease, messages, resources
 from accelenv.base.errors import AccelenvError
-from accelenv.environments import installer, source_builds
+from accelenv.environments import installer, records, source_builds
 from accelenv.environments.inspection import packages
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
@@ -35,7 +35,15 @@ def extend(name: str, project_locks: Path, workspace: Workspace) -> None:
         new = [wheel for wheel in lock.wheels if wheel.name not in kept]
         Uv(held, sources).install(lock, new, environment.prefix, lambda detail: None)
         source_builds.install_all(lock, new, environment, held, sources)
+        added = {each.name for each in new} | {each.name for each in lock.conda if each not in base.conda}
+        _correct_records(added, environment.prefix)
         installer.finish(lock, environment, held, workspace.environ)
+
+
+def _correct_records(names: set[str], prefix: Path) -> None:
+    """A build starts with no cache, so these packages are straight out of their archives."""
+    found = [package for package in packages.installed(prefix) if package.name in names]
+    records.correct(prefix, found, records.measured(prefix, found))
 
 
 def _uninstall(package: packages.Package, prefix: Path) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from accelenv.base import leaks, messages, resources
 from accelenv.base.errors import AccelenvError, BadInput
+from accelenv.environments import kernels
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
@@ -147,8 +148,15 @@ class Recipe:
         # These stay byte for byte as they are, because the lock has their hash.
         contents |= {name: path.read_bytes() for name, path in sorted(self._local_sources.items())}
         own_locks = self._linux_locks if self.project and not self.extends_base else []
+        extensions = (wheel for lock in self._linux_locks for wheel in lock.wheels) if self.project else ()
+        agreed = sorted({each.name for each in extensions if kernels.has_consent(each, self.workspace.environ)})
         text = dockerfile.text(
-            self.target, self.parts, with_project=self.extends_base, own_locks=own_locks, apt=self.apt
+            self.target,
+            self.parts,
+            with_project=self.extends_base,
+            own_locks=own_locks,
+            apt=self.apt,
+            without_kernels=agreed,
         )
         return contents | {self.dockerfile_name: text.encode()}
 
