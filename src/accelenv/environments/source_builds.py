@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from accelenv.base import progress
+from accelenv.base import messages, progress
 from accelenv.base.errors import CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
 from accelenv.base.lease import Lease
 from accelenv.base.processes import usable_cores
@@ -216,7 +216,7 @@ class _Builder:
 
     def _run_uv(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[int, str]:
         words: list[str | Path] = [*arguments, "--python", self._environment.python]
-        return self._uv.run(words, self._lock.platform, self._sources.wheels, build_variables=variables)
+        return self._uv.run(words, self._lock.platform, self._sources.wheels.opened(), build_variables=variables)
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._held.scratch))
