@@ -30,6 +30,7 @@ class Index:
         releases = SimpleNamespace(described=list, measure=lambda *_: ([1, 1, 1], []), verdict=self._verdict)
         releases.is_tied, releases.place_in_project = lambda name: False, lambda url: ""
         releases.is_private = lambda name, version: False
+        releases.versions = lambda name: {Version(each.version) for each in self.releases.get(name, ())}
         return Tools(self, self, releases, SimpleNamespace(found={}, commits=dict))
 
     def solve(self, platform, channels, specs, *_, **__):

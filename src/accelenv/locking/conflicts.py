@@ -49,12 +49,23 @@ def conflict_of(failure: NoSolution, entries: Sequence[Requirement], tools: Tool
 
 def find_all(task: Task, tools: Tools) -> list[Conflict]:
     """A solver stops at its first conflict. So take those lines away and go on, on the Python with the fewest."""
+    settled = []
+    if unlisted := search.unlisted(task, tools):
+        names = list(dict.fromkeys(each.package for each in unlisted))
+        settled.append(Conflict(unlisted, names, "  The index has no such release.", is_about_python=False))
     fewest: list[Conflict] | None = None
     for plan in search.plans(task, task.options.as_of, whole_set=False):
-        found = _conflicts_on(task, plan._replace(may_build_binaries=True), tools, fewest)
+        found = _conflicts_on(_without(settled, task), plan._replace(may_build_binaries=True), tools, fewest)
         if fewest is None or _weight(found) < _weight(fewest):
             fewest = found
-    return [conflict_of(search.no_python(task), task.entries, tools)] if fewest is None else fewest
+        if all(each.entries and not each.is_about_python for each in fewest):
+            break
+    return settled + ([conflict_of(search.no_python(task), task.entries, tools)] if fewest is None else fewest)
+
+
+def _without(found: Sequence[Conflict], task: Task) -> Task:
+    at_fault = {entry for conflict in found for entry in conflict.entries}
+    return task._replace(entries=[entry for entry in task.entries if entry not in at_fault])
 
 
 def _weight(found: list[Conflict]) -> int:
@@ -73,7 +84,7 @@ def _conflicts_on(task: Task, plan: Plan, tools: Tools, to_beat: list[Conflict] 
             found.append(conflict_of(failure, task.entries, tools))
         if not found[-1].entries:
             break
-        task = task._replace(entries=[entry for entry in task.entries if entry not in found[-1].entries])
+        task = _without(found, task)
     return found
 
 

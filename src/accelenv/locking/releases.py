@@ -134,13 +134,14 @@ class Releases:
 
     def _files_of(self, name: str) -> list[tuple[Version, str, str, str]]:
         if name not in self._files:
-            self._files[name] = []
+            found = []
             for file, url, sha256 in self._downloads.index_files(name):
                 try:
                     version = (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[1]
                 except (InvalidWheelFilename, InvalidSdistFilename):
                     continue  # an egg or an installer
-                self._files[name].append((version, file, url, sha256))
+                found.append((version, file, url, sha256))
+            self._files[name] = found
         return self._files[name]
 
 

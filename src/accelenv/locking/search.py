@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from accelenv.knowledge.names import plain_name
+from accelenv.knowledge.names import is_gpu_runtime, plain_name
 from accelenv.knowledge.packages import BREAKING_RELEASES, FRAMEWORK_OF, PYTHONS
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.locking import frameworks
 from accelenv.locking.attempt import Fit, attempt
 from accelenv.locking.conda_side import PATCHES
 from accelenv.locking.task import NoSolution, Plan, Task, Tools
+from accelenv.model.requirement import Requirement as Line
 from accelenv.model.requirement import applying
 
 _NEWER_GLIBC = "2.35"  # Ubuntu 22.04's, which is the next that many wheels are built on
@@ -34,6 +37,8 @@ def best_fit(task: Task, tools: Tools, date: datetime.date | None) -> Fit:
             try:
                 return _improved(with_glibc_raised_if_needed(task, plan, tools), tools)
             except NoSolution as failure:
+                if unlisted(task, tools, among=failure.names):
+                    raise  # no other Python would find it
                 first = first or failure
                 if failure.wanted_wheels:
                     with_builds.append(plan._replace(may_build_binaries=True))
@@ -60,6 +65,27 @@ def fit_like(lead: Fit, task: Task, tools: Tools) -> Fit:
         except NoSolution as failure:
             first = first or failure
     raise first or no_python(task)
+
+
+def unlisted(task: Task, tools: Tools, among: Collection[str] | None = None) -> list[Line]:
+    """The lines that no release on the index meets. A solver would take a run to find each."""
+    vendor, platform = task.base.target.vendor, task.base.platform
+    settled = {each.package for each in task.entries if each.kind not in ("pip", "constraint")}
+    settled |= {*task.base.provided, *(vendor.packages if vendor else ()), *FRAMEWORK_OF}
+    named = [each for each in task.entries if each.kind == "pip" and (among is None or each.package in among)]
+    lines = [
+        each
+        for each in named
+        if each.package not in settled
+        and not is_gpu_runtime(each.package)
+        and all(each.applies(platform, f"{python}.0") for python in PYTHONS)
+    ]
+
+    def is_unlisted(line: Line) -> bool:
+        return not any(Requirement(line.text).specifier.filter(tools.releases.versions(line.package), prereleases=True))
+
+    with ThreadPoolExecutor(8) as pool:
+        return list(itertools.compress(lines, pool.map(is_unlisted, lines)))
 
 
 def no_python(task: Task) -> NoSolution:
