@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from accelenv.base import secrets
 from accelenv.base.limits import DEEPEST, LONGEST_REQUIREMENT, is_too_complex
@@ -51,7 +52,12 @@ def requirement(line: str, spot: Spot, kind: Kind = "pip") -> Requirement | Faul
         return located(address.strip(), spot, name, _split_extras(extras), "".join(marker).strip())
     for attempt in (line, _modernized(line)):
         try:
-            return Requirement(kind, str(Pep508(attempt)), spot.place)
+            wanted = Pep508(attempt)
+            for each in wanted.specifier:
+                Version(each.version.removesuffix(".*"))  # `===` takes any text, as in a frozen system's 0.23ubuntu1
+            return Requirement(kind, str(wanted), spot.place)
+        except InvalidVersion:
+            return fault(spot, line, "has a version that no index can have", name_in(line))
         except (InvalidRequirement, InvalidSpecifier, RecursionError):
             continue
     hint = " (pip pins a version with ==)" if re.fullmatch(r"[\w.-]+\s*=\s*\d\S*", line) else ""

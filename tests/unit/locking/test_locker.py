@@ -95,6 +95,20 @@ def test_torch_is_the_tested_one_unless_asked_and_the_target_follows_it(index, l
     assert (versions(found)["torch"], found.targets["cuda"].cuda.major) == (torch, cuda)
 
 
+def test_newer_framework_is_neither_taken_back_nor_refused_when_it_is_named(index):
+    ahead = lock(index, "torch", earlier=lock(index, "torch"), upgrade=Upgrade(packages=frozenset({"torch"})))
+    for upgrade in (Upgrade(), Upgrade(everything=True)):
+        assert versions(lock(index, "torch", "plots", earlier=ahead, upgrade=upgrade))["torch"] == "2.16.0"
+
+
+def test_lines_that_no_index_has_cost_no_solve_each(index):
+    solves, resolve = [], index.resolve
+    index.resolve = lambda problem: solves.append(problem) or resolve(problem)
+    with pytest.raises(Refusal) as refusal:
+        lock(index, "torch", *(f"absent{number}==1" for number in range(40)))
+    assert (str(refusal.value).count(": absent"), len(solves) < 6) == (40, True)
+
+
 def test_old_torch_gets_numpy_1(index):
     assert versions(lock(index, "torch==1.13.1"))["numpy"] == "1.26.4"
 

@@ -8,8 +8,9 @@ import pytest
 from packaging.markers import Marker
 
 from accelenv.base.errors import BadInput
+from accelenv.model.requirement import git_key
 from accelenv.repository import dependencies as repository
-from accelenv.repository import markers, setup_files, source_package
+from accelenv.repository import markers, other_locks, setup_files, source_package
 from accelenv.repository.discovery import discover
 
 PACKAGE = "[project]\nname = 'other'\n"
@@ -472,3 +473,46 @@ def test_source_package_that_cannot_be_told(write, files):
 )
 def test_build_kind(write, files, kind):
     assert source_package.build_kind(write(files)) == kind
+
+
+@pytest.mark.parametrize("change", ["more(wanted)", "alias = wanted; alias.append('b')", "more(**{'names': wanted})"])
+def test_list_that_setup_py_changes(read, change):
+    script = f"""
+        from setuptools import setup
+        wanted = ['a']
+        def more(names): names.append('b')
+        {change}
+        setup(name='x', install_requires=wanted)
+    """
+    assert texts(read({"setup.py": script})) == ["a", "b"]
+
+
+@pytest.mark.parametrize("key", ["pip", "dependancies", "Dependencies", "variable"])
+def test_misplaced_key_of_a_conda_file_is_a_fault(read, key):
+    assert [each.text for each in read({"environment.yml": f"name: x\n{key}:\n  - plots\n"}).faults] == [f"{key}:"]
+
+
+def test_version_of_a_systems_own_package_is_a_fault(read):
+    assert [each.name for each in read({"requirements.txt": "distro-info===0.23ubuntu1"}).faults] == ["distro-info"]
+
+
+def test_pixi_names_what_is_not_followed(read):
+    text = '[constraints]\na = "<2"\n[system-requirements]\ncuda = "12"\n[activation]\nscripts = ["a.sh"]\nenv.A = "1"'
+    named = [note.split("`")[1] for note in read({"pixi.toml": text}).notes]
+    assert named == ["constraints", "system-requirements", "activation.scripts"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("uv.lock", '[[package]]\nname = "a"\nsource = {git = "https://x.org/t/a?tag=v1#abc"}'),
+        ("pdm.lock", '[[package]]\nname = "a"\ngit = "https://x.org/t/a.git"\nref = "v1"\nrevision = "abc"'),
+        (
+            "poetry.lock",
+            '[[package]]\nsource = {type = "git", url = "git@x.org:t/a", reference = "v1", resolved_reference = "abc"}',
+        ),
+    ],
+)
+def test_commits_of_another_lock(write, name, text):
+    found = other_locks.beside(write({"requirements.txt": "", name: text}), ["requirements.txt"])
+    assert found.commits == {git_key("https://x.org/t/a.git", "v1"): "abc"}
