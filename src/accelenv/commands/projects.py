@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
+from packaging.specifiers import SpecifierSet
 
 from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput
@@ -27,8 +28,9 @@ from accelenv.locking.addressed import AddressedPackages
 from accelenv.locking.request import Upgrade
 from accelenv.model import definition as checks
 from accelenv.model import targets
+from accelenv.model.lock import Lock
 from accelenv.model.packages import GIT_COMMIT, conda_name
-from accelenv.model.requirement import PUBLIC, Dependencies, Kind, Requirement
+from accelenv.model.requirement import PUBLIC, Dependencies, Kind, Requirement, applying
 from accelenv.project import editing, freshness, projects, relocking
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
@@ -39,6 +41,8 @@ from accelenv.repository import dependencies as repository
 from accelenv.runtimes.images import devcontainer
 from accelenv.tools import git
 from accelenv.tools.uv import Uv
+
+_FOLLOW_THE_FILE = "Follow the file instead: add it to `files` in [tool.accelenv], and run `accelenv lock`."
 
 
 def init(workspace: Workspace, names: Sequence[str], flags: OptionFlags) -> list[str]:
@@ -76,8 +80,10 @@ def add(
     wanted["conda" if conda else "dependencies"] += [
         _checked(workspace, file, each.strip(), conda) for each in packages
     ]
+    limits: list[Requirement] = []
     if files:
         listed = _listed_in(files, file.project, workspace.environ)
+        limits = listed.limits
         lines = listed.wheels + [_of_addressed(workspace, file.root, entry) for entry in listed.addressed]
         wanted["dependencies"] += [_valid(line, False) for line in lines]
         wanted["conda"] += [_valid(line, True) for line in listed.conda]
@@ -85,7 +91,8 @@ def add(
         for kind, entries in wanted.items():
             file.add(_key(kind, dev), entries, target)
     names = [*map(package_name, wanted["dependencies"]), *(f"conda::{conda_name(each)}" for each in wanted["conda"])]
-    return _apply_and_sum_up(workspace, file, changes.RequestedChange(list(dict.fromkeys(names)), False, dev, only))
+    request = changes.RequestedChange(list(dict.fromkeys(names)), False, dev, only)
+    return _apply_and_sum_up(workspace, file, request, limits)
 
 
 def remove(
@@ -110,8 +117,10 @@ def _key(kind: str, dev: bool) -> str:
     return f"dev-{kind}" if dev else kind
 
 
-def _apply_and_sum_up(workspace: Workspace, file: Pyproject, request: changes.RequestedChange) -> list[str]:
-    relocked = apply(workspace, file)
+def _apply_and_sum_up(
+    workspace: Workspace, file: Pyproject, request: changes.RequestedChange, limits: Sequence[Requirement] = ()
+) -> list[str]:
+    relocked = apply(workspace, file, limits=limits)
     return changes.summary(relocked, request) if relocked.before else changes.by_lock(relocked)
 
 
@@ -194,11 +203,13 @@ def apply(
     last_commit: datetime.date | None = None,
     with_devcontainers: bool = False,
     repair: bool = False,
+    limits: Sequence[Requirement] = (),
 ) -> Relocked:
     """Lock the edited settings, and only then write them and the lock."""
     relocked = relocking.relock_project(
         file.project, workspace, upgrade, only, last_commit=last_commit, command=command, repair=repair
     )
+    _require_within(limits, relocked.after.values())
     if relocked.as_of:
         file.set("as-of", str(relocked.as_of))
     if relocked.text is not None:
@@ -216,6 +227,7 @@ class Listed(NamedTuple):
     wheels: list[str]
     conda: list[str]
     addressed: list[Requirement]  # their names and commits are still to be found
+    limits: list[Requirement]  # on Python and on other packages. They aren't recorded, but the lock must meet them
 
 
 def _listed_in(files: Sequence[str], project: Project, environ: Mapping[str, str]) -> Listed:
@@ -225,9 +237,8 @@ def _listed_in(files: Sequence[str], project: Project, environ: Mapping[str, str
     if declared.faults:
         lines = [f"{fault.place}: {fault.text[:100]!r} {fault.problem}." for fault in declared.faults]
         raise BadInput("\n".join(lines[:20]), "Correct that, and run the command again. Nothing was added.")
-    _refuse_other_sources(declared, followed)
     limits = [each for each in declared.entries if each.kind == "constraint" and not Pep508(each.text).marker]
-    listed, used = Listed([], [], []), set()
+    listed, used = Listed([], [], [], []), set()
     for entry in declared.entries:
         if entry.kind == "pip":
             wanted = Pep508(entry.text)
@@ -246,25 +257,29 @@ def _listed_in(files: Sequence[str], project: Project, environ: Mapping[str, str
         raise BadInput(f"{messages.some_of(files)} names no package.", "Name a file that lists packages.")
     for note in declared.notes:
         messages.report(note)
-    if unused := [
-        f"{entry.text} ({entry.place})" for entry in declared.entries if entry not in {*used, *followed.entries}
-    ]:
-        messages.warn(
-            f"LEFT OUT, as `add` can't record such lines: {messages.some_of(unused)}. "
-            "`accelenv init --from FILE` follows the whole of a file."
-        )
+    rest = [entry for entry in declared.entries if entry not in {*used, *followed.entries}]
+    listed.limits.extend(entry for entry in rest if entry.kind in ("constraint", "python"))
+    _refuse_unrecordable([entry for entry in rest if entry not in listed.limits], declared, followed)
     return listed
 
 
-def _refuse_other_sources(declared: Dependencies, followed: Dependencies) -> None:
-    """The settings can't hold these, and without them a name could stand for another package."""
+def _refuse_unrecordable(rest: Sequence[Requirement], declared: Dependencies, followed: Dependencies) -> None:
+    """The settings can't hold these, and without them a name could stand for another package or version."""
     known = {each._replace(place="") for each in followed.indexes}
     places = [each.place for each in declared.indexes if each.url != PUBLIC and each._replace(place="") not in known]
-    for entry in declared.entries:
-        if entry.hashes or entry.channel or (entry.kind == "channel" and not servers.is_usual_channel(entry.text)):
-            places.append(entry.place)
+    places += (each.place for each in declared.entries if each.hashes or each.channel)
+    places += (each.place for each in rest if not (each.kind == "channel" and servers.is_usual_channel(each.text)))
     if places:
         raise BadInput(
-            f"{places[0]} names an index, a channel or a hash, which `add` can't record.",
-            "Follow the file instead: add it to `files` in [tool.accelenv], and run `accelenv lock`.",
+            f"{places[0]} has an index, a hash or another setting that `add` can't record.", _FOLLOW_THE_FILE
         )
+
+
+def _require_within(limits: Sequence[Requirement], locks: Iterable[Lock]) -> None:
+    for lock in locks:
+        versions = {**lock.distributions, "python": lock.python_version}
+        for limit in applying(limits, lock.platform, lock.python_version):
+            allowed = SpecifierSet(limit.text) if limit.kind == "python" else Pep508(limit.text).specifier
+            if (version := versions.get(limit.package)) and not allowed.contains(version, prereleases=True):
+                problem = f"{limit.place} rules out {limit.package} {version}, and `add` can't record that limit."
+                raise BadInput(problem, _FOLLOW_THE_FILE)

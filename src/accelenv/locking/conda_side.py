@@ -62,7 +62,7 @@ def choose(task: Task, plan: Plan, tools: Tools) -> CondaChoice:
     try:
         packages = solve([python, *specs], task, plan.platform, tools, limits, cut_off=list(_FRAMEWORKS))
     except NoSolution:
-        if python == f"python={plan.python}":
+        if python == f"python={plan.python}" or task.options.python:
             raise
         packages = solve(
             [f"python={plan.python}", *specs], task, plan.platform, tools, limits, cut_off=list(_FRAMEWORKS)

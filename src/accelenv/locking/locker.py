@@ -171,7 +171,9 @@ class _Locker:
             earlier=earlier,
             favoured_conda=pins.conda_files if pins else {},
             ceilings=in_use | (variant.earlier.distributions if variant.earlier else {}),
-            uncapped={FRAMEWORK_OF[name] for name in freed if name in FRAMEWORK_OF},
+            uncapped={
+                FRAMEWORK_OF[name] for name in freed if name in FRAMEWORK_OF and not _is_for_old_gpus(base.target)
+            },
         )
 
     def _locked_sibling(self, base: Lock) -> Lock | None:
@@ -280,6 +282,11 @@ def _asks_for_more(task: Task, variant: Variant) -> bool:
     )
     is_ahead = variant.is_tested_current and (variant.upgrade != Upgrade() or is_upgraded)
     return bool(task.entries or has_fewer_frameworks or options.latest or options.as_of or is_ahead)
+
+
+def _is_for_old_gpus(target: Target) -> bool:
+    """Such a target exists because newer frameworks have dropped them."""
+    return bool(target.cuda and any(version_numbers(each) < (7,) for each in target.cuda.architectures))
 
 
 def _python_of(earlier: Lock | None, base: Lock) -> str:
