@@ -15,7 +15,7 @@ from packaging.specifiers import SpecifierSet
 from rattler import MatchSpec, Version, VersionSpec
 
 from accelenv.base import messages
-from accelenv.base.errors import Unsolvable
+from accelenv.base.errors import SourceUnavailable, Unsolvable
 from accelenv.knowledge import names, servers
 from accelenv.knowledge import packages as knowledge
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH
@@ -190,10 +190,18 @@ def with_channels(task: Task, listed: Sequence[str], tools: Tools) -> Task:
     entries = [each for each in task.entries if each.kind == "conda"]
     task = task._replace(channels_before=before if entries else [])
     task = task._replace(channels_after=[each.channel for each in entries if each.channel])
-    if set(own) - set(task.channels):
+    if not (own or task.channels_after):
+        return task
+    try:
         offers = _survey(entries, task, task.base.platform, tools)
         if any(not (offer or _wheel_name(entry.package, None)) for entry, offer in zip(entries, offers, strict=True)):
-            return task._replace(channels_after=[*own, *task.channels_after])
+            task = task._replace(channels_after=[*own, *task.channels_after])
+            _survey(entries, task, task.base.platform, tools)
+    except SourceUnavailable as error:
+        remedy = (
+            "`--skip CHANNEL` leaves out a channel that the files list, and `--skip PACKAGE` a line that names one."
+        )
+        raise SourceUnavailable(error.problem, f"{error.remedy}\n{remedy}") from None
     return task
 
 

@@ -99,7 +99,7 @@ def refusal(task: Task, faults: Sequence[Fault], found: Sequence[Conflict], comm
         if any(entry.origin != "settings" for entry in conflict.entries)
     ]
     names = dict.fromkeys([*(fault.name or fault.text for fault in faults), *from_files])
-    ways = ["Correct those lines"]
+    ways = ["Correct those lines" if faults or any(conflict.entries for conflict in found) else "Correct that"]
     if skippable := [name for name in names if name != "python"]:
         flags = shlex.join(word for name in skippable for word in ("--skip", name))
         ways.append(f"leave them out with `{command} {flags}`")

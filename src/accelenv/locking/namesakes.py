@@ -1,4 +1,4 @@
-"""Refusing a public package that has taken the place of a private one, as pip's rule for extra indexes allows."""
+"""Refusing a public package that has taken the place of a private one."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.base.messages import some_of
+from accelenv.base.secrets import without_credentials
 from accelenv.knowledge import servers
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
+from accelenv.model.requirement import OtherLock
 from accelenv.network.downloads import Downloads
 from accelenv.network.indexes import Index, IndexSettings
 from accelenv.network.session import shown
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSettings, downloads: Downloads) -> None:
-    """`known` are the packages of accelenv's own targets, which are no strangers."""
+    """pip's rule for extra indexes allows that. `known` are the packages of accelenv's own targets."""
     searched = settings.in_order()
     if settings.is_closed or len(searched) < 2 or "index-strategy" in settings.uv_options:
         return
@@ -39,9 +41,19 @@ def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSetting
         if replaced:
             raise BadInput(
                 f"{shown(index.url)} has its own {some_of(replaced)}, but the public package of that name would win.",
-                "To take the private one, name its index in UV_INDEX, or as a [[tool.uv.index]] in pyproject.toml. "
+                "To take the private one, pin its version, or name its index in UV_INDEX or as a [[tool.uv.index]]. "
                 "To take the highest version of either, set UV_INDEX_STRATEGY=unsafe-best-match.",
             )
+
+
+def require_indexes_of(other: OtherLock, settings: IndexSettings) -> None:
+    """Without a hash, only its index tells a package of another tool's lock from a namesake."""
+    searched = {without_credentials(each.url).rstrip("/") for each in settings.with_pinned().in_order()}
+    for pin in (each for each in other.pins if "://" in each.index and not each.hashes):
+        is_public = servers.is_public_index(pin.index) or servers.has_hardware_layout(pin.index)
+        if not is_public and without_credentials(pin.index).rstrip("/") not in searched:
+            problem = f"{other.file} has {pin.name} from {shown(pin.index)}, which isn't searched."
+            raise BadInput(problem, "Name that index in UV_INDEX, or as a [[tool.uv.index]] in pyproject.toml.")
 
 
 class _Rivals:

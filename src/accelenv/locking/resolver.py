@@ -126,7 +126,7 @@ class Resolver:
         wanted = line.hashes or line.release_hashes
         if wanted.isdisjoint(map(_sha256, files)) and wanted.isdisjoint(self._tools.releases.hashes(name, version)):
             reason = f"  No file of {name} {version} on the index has a hash that {line.place} gives."
-            raise NoSolution(f"{reason} It may be another package of that name.", [name])
+            raise NoSolution(f"{reason} If it is a private package, name its index in UV_INDEX.", [name])
         if line.hashes and files:
             package["wheels"] = [each for each in package.get("wheels", ()) if _sha256(each) in line.hashes]
             if _sha256(package.get("sdist", {})) not in line.hashes:

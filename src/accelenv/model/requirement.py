@@ -147,6 +147,7 @@ class Pin(NamedTuple):
     hashes: frozenset[str] = frozenset()
     conda_file: str = ""  # empty for a package of an index
     is_python_package: bool = True
+    index: str = ""  # the address of the one that it came from, if the lock says
 
 
 class OtherLock(NamedTuple):

@@ -78,6 +78,8 @@ def relock_project(
     request = Request(variants, dependencies, options, last_commit, this_system().platform, command, other)
     commits = {text: commit for text, commit in earlier.commits.items() if not upgrade.covers_address(text)}
     sources = workspace.sources_of(project, dependencies)
+    if other:
+        namesakes.require_indexes_of(other, sources.wheels)
     resolution = _lock(request, workspace, sources, {**(other.commits if other else {}), **commits})
     if unknown := upgrade.packages.difference(*(lock.names for lock in resolution.locks)):
         raise BadInput(f"{min(unknown)!r} is not in the project's lock.", "`accelenv add` adds a package.")

@@ -14,7 +14,7 @@ from accelenv.base.errors import BadInput
 from accelenv.base.limits import DEEPEST, MOST_REQUIREMENTS, PastLimit
 from accelenv.base.textfiles import read_text
 from accelenv.model.requirement import Dependencies, Fault, ListedIndex, Requirement
-from accelenv.repository import formats, lines, markers, package, uv_tables
+from accelenv.repository import formats, lines, markers, package, uv_tables, variables
 from accelenv.repository.contents import Contents, Item, LeftOut, OtherGroup, ResolverSetting, relative
 
 
@@ -26,6 +26,7 @@ def read(
     collector = _Collector(root, environ)
     for name in files:
         collector.add_file(root / name)
+    variables.read(root, files, {})  # so that a fault in them shows now, and not at each `run`
     for kind, names in (("extra", extras), ("group", groups)):
         for name in names:
             collector.choose(kind, name)

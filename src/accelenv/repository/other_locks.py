@@ -69,10 +69,10 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _pin(package: Table, marker: str = "", hashes: Iterable[object] = ()) -> Pin:
+def _pin(package: Table, marker: str = "", hashes: Iterable[object] = (), index: str = "") -> Pin:
     name, version = canonicalize_name(package["name"], validate=True), Version(str(package["version"]))
     known = frozenset(str(each).removeprefix("sha256:") for each in hashes if str(each).startswith("sha256:"))
-    return Pin(name, str(version), marker and str(Marker(marker)), known)
+    return Pin(name, str(version), marker and str(Marker(marker)), known, index=str(index))
 
 
 def _of_uv(path: Path) -> Found:
@@ -87,7 +87,7 @@ def _of_uv(path: Path) -> Found:
         elif "registry" in source:
             marker = " or ".join(f"({each})" for each in package.get("resolution-markers", ()))
             files = (*package.get("wheels", ()), package.get("sdist", {}))
-            yield _pin(package, _without_choices(marker), (each.get("hash") for each in files))
+            yield _pin(package, _without_choices(marker), (each.get("hash") for each in files), source["registry"])
 
 
 def _of_poetry(path: Path) -> Found:
@@ -105,7 +105,7 @@ def _of_poetry(path: Path) -> Found:
             pythons = versions.any_python(versions.of_poetry(package.get("python-versions", "*")))
             files = package.get("files") or older_files.get(canonicalize_name(package["name"]), ())
             marker = markers.all_of([_without_choices(marker), _on_pythons(pythons)])
-            yield _pin(package, marker, (each.get("hash") for each in files))
+            yield _pin(package, marker, (each.get("hash") for each in files), source.get("url", ""))
 
 
 def _of_pdm(path: Path) -> Found:
@@ -138,7 +138,8 @@ def _of_pylock(path: Path) -> Found:
         if vcs := package.get("vcs"):
             yield git_key(vcs.get("url", ""), None), vcs["commit-id"]
         elif "version" in package and not package.keys() & {"directory", "archive"}:
-            yield _pin(package, _without_choices(package.get("marker", "")), _hashes_in_pylock(package))
+            marker = _without_choices(package.get("marker", ""))
+            yield _pin(package, marker, _hashes_in_pylock(package), package.get("index", ""))
 
 
 def _hashes_in_pylock(package: Table) -> list[str]:

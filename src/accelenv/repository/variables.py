@@ -13,14 +13,14 @@ from pathlib import Path
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import parse_yaml, read_package_list, read_toml
 
+_KEY = r"""(?m)^variables ?:|["']variables["'] ?:"""
+
 
 def read(root: Path, files: Iterable[object], environ: Mapping[str, str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in (root / str(name) for name in files):
-        if path.suffix.lower() in (".yml", ".yaml") and os.path.isfile(path):
-            found |= _of_conda(path)
-        elif path.suffix == ".toml" and os.path.isfile(path):
-            found |= _of_pixi(path, environ)
+        if os.path.isfile(path) and path.suffix != ".py":
+            found |= _of_pixi(path, environ) if path.suffix == ".toml" else _of_conda(path)
     if odd := [name for name, value in found.items() if not re.fullmatch(r"\w+", name, re.ASCII) or "\0" in value]:
         raise BadInput(f"The dependency files set a variable {odd[0][:80]!r}, which can't be set.", "Correct it.")
     return found
@@ -28,7 +28,7 @@ def read(root: Path, files: Iterable[object], environ: Mapping[str, str]) -> dic
 
 def _of_conda(path: Path) -> dict[str, str]:
     text = read_package_list(path)
-    document = parse_yaml(text, path) if "variables" in text else None
+    document = parse_yaml(text, path) if "variables" in text and re.search(_KEY, text) else None
     table = (document.get("variables") if isinstance(document, dict) else None) or {}
     if not isinstance(table, dict):
         raise BadInput(f"`variables` in {path} is not a table.", "Write each as `NAME: value`, with no `- ` before it.")

@@ -117,6 +117,12 @@ def has_no_solution(output: str) -> bool:
     return "No solution found" in output
 
 
+def faulty_setting(output: str) -> str:
+    """The line of uv's configuration that it can't take, with its reason."""
+    found = re.search(r"Failed to parse: \S*uv\.toml.*\n.*\n.*\n +\d+ \| (.*)\n.*\n((?s:.*))", output)
+    return f"{found[1]}: {' '.join(found[2].split())}" if found else ""
+
+
 def has_timed_out(output: str) -> bool:
     return bool(re.search(r"operation timed out|due to network timeout", output))
 

@@ -18,7 +18,9 @@ from typing import Any, NamedTuple, TypeGuard
 
 import tomli_w
 
+from accelenv.base.errors import BadInput
 from accelenv.base.messages import some_of
+from accelenv.base.secrets import shortened
 from accelenv.base.textfiles import read_toml
 from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import Platform
@@ -114,6 +116,8 @@ class UvResolver:
         output_file.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": pins}))
         status, output = self._compile(problem, output_file, refresh=refresh)
         failure = failures.failure_to_resolve(failures.without_warnings(output)) if status != 0 else None
+        if status != 0 and (setting := failures.faulty_setting(output)):
+            raise BadInput(f"uv can't take a setting of the project's. {shortened(setting, 400)}.", "Correct it.")
         if status != 0 and failure is None:
             raise self._uv.failure(failures.without_warnings(output))
         solution = {} if failure else _solution_in(output_file, failures.yanked_in(output))

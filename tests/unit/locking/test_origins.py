@@ -219,3 +219,19 @@ def test_conda_variables_are_set_and_not_locked(project):
     assert project.python(show) == "not-for-the-lock"
     assert project.python(show, variables={"RENDERER": "mine"}) == "mine"
     assert "not-for-the-lock" not in (project.folder / "accelenv.lock").read_text()
+
+
+def test_private_package_of_another_lock_needs_its_index(project, site, corp):
+    project.write("pyproject.toml", PROJECT)
+    project.write("uv.lock", f'[[package]]\nname = "inhouse"\nversion = "1.0"\nsource.registry = "{corp.url}"')
+    assert "UV_INDEX" in project.refuses("init", "--target=tiny", status=2)
+    site.accelenv.variables["UV_INDEX"] = corp.url
+    project.init()
+    assert owner(project) == "us"
+
+
+def test_channel_that_is_gone_is_refused_with_a_way_out(project, site):
+    add_conda(site.channel, "codec", "1.0", {"share/codec": ""})
+    conda_file(project, "codec", channels=["gone"])
+    assert "--skip CHANNEL" in project.accelenv("init", "--target=tiny", status=3).stderr
+    project.accelenv("init", "--target=tiny", "--skip=gone")

@@ -146,6 +146,11 @@ def test_setting_that_is_not_followed_is_named(project):
     assert re.findall(r"left out `(\S+)`", project.init().stderr) == ["tool.uv.no-build-isolation-package"]
 
 
+def test_setting_that_uv_cannot_take_is_bad_input(project):
+    project.write("pyproject.toml", PROJECT, "[tool.uv]", "prerelease = 3")
+    assert "prerelease = 3" in project.refuses("init", "--target=tiny", status=2)
+
+
 def edit_listing(folder, pattern, replacement):
     page = folder / "index.html"
     page.write_text(re.sub(pattern, replacement, page.read_text()))
