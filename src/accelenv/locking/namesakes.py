@@ -49,10 +49,10 @@ def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSetting
 def require_indexes_of(other: OtherLock, settings: IndexSettings) -> None:
     """Without a hash, only its index tells a package of another tool's lock from a namesake."""
     searched = {without_credentials(each.url).rstrip("/") for each in settings.with_pinned().in_order()}
-    for pin in (each for each in other.pins if "://" in each.index and not each.hashes):
-        is_public = servers.is_public_index(pin.index) or servers.has_hardware_layout(pin.index)
-        if not is_public and without_credentials(pin.index).rstrip("/") not in searched:
-            problem = f"{other.file} has {pin.name} from {shown(pin.index)}, which isn't searched."
+    for pin in (each for each in other.pins if "://" in each.index_url and not each.hashes):
+        is_public = servers.is_public_index(pin.index_url) or servers.has_hardware_layout(pin.index_url)
+        if not is_public and without_credentials(pin.index_url).rstrip("/") not in searched:
+            problem = f"{other.file} has {pin.name} from {shown(pin.index_url)}, which isn't searched."
             raise BadInput(problem, "Name that index in UV_INDEX, or as a [[tool.uv.index]] in pyproject.toml.")
 
 

@@ -147,7 +147,7 @@ class Pin(NamedTuple):
     hashes: frozenset[str] = frozenset()
     conda_file: str = ""  # empty for a package of an index
     is_python_package: bool = True
-    index: str = ""  # the address of the one that it came from, if the lock says
+    index_url: str = ""  # if the lock says where it came from
 
 
 class OtherLock(NamedTuple):

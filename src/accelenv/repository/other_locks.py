@@ -43,6 +43,8 @@ def beside(root: Path, files: Sequence[str]) -> OtherLock | None:
     for path in (root / name for name in files):
         if lock := next((each for each in _candidates(path) if each.is_file()), None):
             with _reading(lock):
+                if not read_text(lock).strip():
+                    raise ValueError("as a failed export leaves it")
                 found = list(_READERS.get(lock.name, _of_pylock)(lock))
             commits = dict(each for each in found if not isinstance(each, Pin))
             return OtherLock(relative(lock, root), [each for each in found if isinstance(each, Pin)], commits)
@@ -72,7 +74,7 @@ def _reading(path: Path) -> Iterator[None]:
 def _pin(package: Table, marker: str = "", hashes: Iterable[object] = (), index: str = "") -> Pin:
     name, version = canonicalize_name(package["name"], validate=True), Version(str(package["version"]))
     known = frozenset(str(each).removeprefix("sha256:") for each in hashes if str(each).startswith("sha256:"))
-    return Pin(name, str(version), marker and str(Marker(marker)), known, index=str(index))
+    return Pin(name, str(version), marker and str(Marker(marker)), known, index_url=str(index))
 
 
 def _of_uv(path: Path) -> Found:

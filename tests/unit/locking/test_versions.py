@@ -77,8 +77,9 @@ def test_lock_that_is_behind_its_project_moves_only_what_it_must(project):
         PINNED.replace('"axes"\nversion = "1.0"', '"axes"\nversion = "1.5"'),
         PINNED + f'wheels = [{{hash = "sha256:{"0" * 64}"}}]',
         "[[package]]\nversion = 3",
+        "",
     ],
-    ids=["deleted release", "namesake", "damaged"],
+    ids=["deleted release", "namesake", "damaged", "empty"],
 )
 def test_lock_that_cannot_be_kept_is_refused_with_a_way_out(project, text):
     project.write("uv.lock", text)
