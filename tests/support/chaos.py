@@ -243,12 +243,11 @@ def project_files(folder):
     """The lock's bytes, and what pyproject.toml says: its layout depends on how it got there."""
     locks = folder.glob("accelenv.lock")
     settings = parse_toml((folder / "pyproject.toml").read_text())
-    settings["tool"]["accelenv"].setdefault("dependencies", [])
     return {"pyproject.toml": settings, **{str(path.relative_to(folder)): path.read_bytes() for path in locks}}
 
 
 def packages_of(files):
-    return tuple(files["pyproject.toml"]["tool"]["accelenv"]["dependencies"])
+    return tuple(files["pyproject.toml"]["project"]["dependencies"])
 
 
 def faulty_files(prefix):

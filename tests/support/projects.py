@@ -49,6 +49,10 @@ class Project:
     def settings(self):
         return read_toml(self.folder / "pyproject.toml")["tool"]["accelenv"]
 
+    @property
+    def dependencies(self):
+        return read_toml(self.folder / "pyproject.toml")["project"]["dependencies"]
+
     def pins(self, target="tiny"):
         return [wheel.pin for wheel in lock_file(self.folder).lock(target, PLATFORM).wheels]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import io
 import json
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # Pipes that a shell hands over on purpose, as with `<(...)`. Any other may never end.
 _STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/", os.devnull)
+_unsaved: dict[Path, bytes] = {}
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOO_DEEP = f"is nested over {DEEPEST} levels deep"
 _TOO_LARGE_A_NUMBER = 10**LONGEST_NUMBER
@@ -42,7 +44,23 @@ def read_package_list(path: Path) -> str:
     return decoded(content, "utf-16" if content.startswith(_UTF_16) else "utf-8-sig").replace("\xa0", " ")
 
 
+@contextlib.contextmanager
+def as_if_saved(path: Path, content: bytes) -> Iterator[None]:
+    """Meanwhile, this module reads the file as it will be. So an edit can be tried before anything is written."""
+    _unsaved[path] = content
+    try:
+        yield
+    finally:
+        del _unsaved[path]
+
+
+def is_file(path: Path) -> bool:
+    return path in _unsaved or path.is_file()
+
+
 def _read_bytes(path: Path) -> bytes:
+    if path in _unsaved:
+        return _unsaved[path]
     try:
         if not stat.S_ISREG(path.stat().st_mode) and not str(path).startswith(_STREAMS):
             raise BadInput(f"{path} is a folder, a pipe or a device.", "Put a plain file in its place.")

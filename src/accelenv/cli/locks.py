@@ -65,6 +65,7 @@ def _with_parts_indented(described: list[dict[str, Any]]) -> Iterator[tuple[str,
 )
 @click.option("-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Upgrade only this package.")
 @click.option("--repair", is_flag=True, help="Write a damaged accelenv.lock again, keeping its versions.")
+@click.option("--dry-run", is_flag=True, help="Show every package that would move, and change no file.")
 @version_options
 @click.pass_obj
 def lock(
@@ -73,6 +74,7 @@ def lock(
     names: tuple[str, ...],
     check: bool,
     repair: bool,
+    dry_run: bool,
     upgrade: bool,
     packages: tuple[str, ...],
     **flags: Any,
@@ -86,27 +88,28 @@ def lock(
     if check:
         lines = locking.check(workspace, names)
     else:
-        lines = locking.relock(workspace, names, upgrade, packages, OptionFlags(**flags), repair)
+        lines = locking.relock(workspace, names, upgrade, packages, OptionFlags(**flags), repair, dry_run)
     click.echo("\n".join(lines))
 
 
 @accelenv.command()
-@click.argument("target")
+@target_argument
 @click.option(
     "--format",
     "form",
     required=True,
-    type=click.Choice(["conda-explicit", "requirements", "environment-yml"]),
+    type=click.Choice(["conda-explicit", "requirements", "environment-yml", "pylock"]),
     help="The form to print.",
 )
 @platform_option(help="The platform whose lock to print. By default, this machine's.")
 @click.option("--dev", is_flag=True, help="Also print the project's development packages.")
+@click.option("--any-address", is_flag=True, help="For pylock: also print addresses whose path could be a token.")
 @click.pass_obj
-def export(workspace: Workspace, target: str, form: str, platform: str | None, dev: bool) -> None:
+def export(workspace: Workspace, target: str, form: str, platform: str | None, dev: bool, any_address: bool) -> None:
     """Print a lock in a standard form, with your own mirror's addresses."""
     from accelenv.commands import lock as locking
 
-    click.echo(locking.export(workspace, target, form, platform, dev), nl=False)
+    click.echo(locking.export(workspace, target, form, platform, dev, any_address), nl=False)
 
 
 @accelenv.command("list")

@@ -46,11 +46,8 @@ def _entries(lock: Lock, workspace: Workspace) -> list[Requirement]:
     project, name, own = workspace.project, lock.target.name, []
     if project:
         settings = next(each for each in project_settings.targets(project) if each.name == name)
-        lines = [
-            *dependencies_of(project, workspace.environ).entries,
-            *settings.requirements,
-            *settings.dev_requirements,
-        ]
+        of_files = dependencies_of(project, workspace.environ)
+        lines = [*of_files.entries, *of_files.dev_entries, *settings.requirements, *settings.dev_requirements]
         own = Requirements(lines, project_settings.options(project)).entries
         definition = own_definition(settings, workspace.locks.definition(settings.origin, lock.platform.name))
     else:

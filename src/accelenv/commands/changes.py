@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from accelenv.model.packages import Wheel
 from accelenv.project.lock_format import Place
 from accelenv.project.relocking import Relocked
 
+_MOST_LINES = 12
+
 
 class RequestedChange(NamedTuple):
     names: Sequence[str]
@@ -21,12 +24,12 @@ class RequestedChange(NamedTuple):
     only: Sequence[str]  # the targets; all if it is empty
 
 
-def by_lock(relocked: Relocked) -> list[str]:
+def by_lock(relocked: Relocked, in_full: bool = False) -> list[str]:
     """For `init` and `lock`: each target and platform, with its changes."""
     lines = []
     for place, lock in relocked.after.items():
         if place in relocked.before:
-            differences = _differences(relocked.before[place], lock)
+            differences = _differences(relocked.before[place], lock, in_full)
             is_same = not differences and relocked.before[place].digest == lock.digest
             lines += [f"{lock}: {'unchanged' if is_same else 'locked'}", *differences]
         else:
@@ -35,17 +38,27 @@ def by_lock(relocked: Relocked) -> list[str]:
     return lines + [f"{target} ({platform}): unserved" for target, platform in relocked.unserved]
 
 
-def _differences(old: Lock, new: Lock) -> list[str]:
+def _differences(old: Lock, new: Lock, in_full: bool) -> list[str]:
+    """Of many, only the frameworks and the project's own packages get a line."""
     before, after = (
         {package.name: f"{package.version} {package.build}" for package in lock.conda}
         | {w.name: f"{w.version} {w.sha256[:8]}" if w.git else w.version for w in lock.wheels}
         for lock in (old, new)
     )
-    return [
-        f"  {name}: {before.get(name, 'none')} -> {after.get(name, 'none')}"
-        for name in sorted(before | after)
-        if before.get(name) != after.get(name)
-    ]
+    changed = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+    is_short = in_full or len(changed) <= _MOST_LINES
+    shown = [name for name in changed if is_short or name in {*old.direct, *new.direct} or _is_framework(name)]
+    rest = Counter(
+        "added" if name not in before else "removed" if name not in after else "changed"
+        for name in changed
+        if name not in shown
+    )
+    lines = [f"  {name}: {before.get(name, 'none')} -> {after.get(name, 'none')}" for name in shown]
+    return lines + [f"  {count} more {verb}" for verb, count in sorted(rest.items())]
+
+
+def _is_framework(name: str) -> bool:
+    return is_core(name) and not is_gpu_runtime(name)
 
 
 def summary(relocked: Relocked, request: RequestedChange) -> list[str]:
@@ -65,12 +78,14 @@ def summary(relocked: Relocked, request: RequestedChange) -> list[str]:
             asked.setdefault(_about_asked(key, earlier.get(key), later.get(key), new, request), []).append(place)
         for key in sorted({*earlier, *later} - named):
             was, now, name = earlier.get(key), later.get(key), key.removeprefix("conda::")
-            is_framework = is_core(name) and not is_gpu_runtime(name)
             is_expected = now is None if request.is_removal else was is None
-            if is_expected and not is_framework:
+            if is_expected and not _is_framework(name):
                 counted["removed" if request.is_removal else "added"].add(name)
             elif line := _change(name, was, now):
                 others.setdefault(line, []).append(place)
+    if len(others) > _MOST_LINES:
+        counted["changed"] = {line.split()[1] for line in others if not _is_framework(line.split()[1])}
+        others = {line: places for line, places in others.items() if line.split()[1] not in counted["changed"]}
     lines = [*_placed(asked, after)]
     lines += [f"{len(names)} more package{'s' * (len(names) > 1)} {verb}" for verb, names in counted.items() if names]
     lines += (

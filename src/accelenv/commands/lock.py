@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from accelenv.base import messages
+from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput, CheckFailed, SourceUnavailable
 from accelenv.commands import changes, outdated, projects
 from accelenv.commands.choosing import choose_target, lock_if_new, require_current_locks
@@ -15,7 +15,7 @@ from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking.request import Upgrade
 from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
-from accelenv.project import relocking
+from accelenv.project import pylock, relocking
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.export import WRITERS
@@ -37,7 +37,13 @@ def check(workspace: Workspace, names: Sequence[str]) -> list[str]:
 
 
 def relock(
-    workspace: Workspace, names: Sequence[str], upgrade: bool, packages: Sequence[str], flags: OptionFlags, repair: bool
+    workspace: Workspace,
+    names: Sequence[str],
+    upgrade: bool,
+    packages: Sequence[str],
+    flags: OptionFlags,
+    repair: bool,
+    dry_run: bool = False,
 ) -> list[str]:
     """With `upgrade`, a name that is no target is a package. Returns the lines that tell what changed."""
     project = workspace.project
@@ -51,7 +57,7 @@ def relock(
             raise BadInput(f"The project has no target {others[0]!r}.", f"It has {', '.join(known)}.")
         file, only = Pyproject(project.root), set(names) & set(known)
         earliest = flags.write_to(file)
-        relocked = projects.apply(workspace, file, wanted, only, last_commit=earliest, repair=repair)
+        relocked = projects.apply(workspace, file, wanted, only, last_commit=earliest, repair=repair, dry_run=dry_run)
         locks = [lock for lock in relocked.after.values() if lock.target.name in only or not only]
     else:
         if repair:
@@ -61,12 +67,17 @@ def relock(
         if any(flags):
             raise BadInput("Those flags steer a project, and this folder is in none.", "Give them to `accelenv init`.")
         folder = TargetFolder(workspace.shipped.path)
-        relocked = relocking.relock_targets(folder, _places_of(workspace, names), wanted, workspace)
+        relocked = relocking.relock_targets(folder, _places_of(workspace, names), wanted, workspace, dry_run)
         locks = list(relocked.after.values())
+    if dry_run:
+        messages.say("this is a dry run: no file has changed")
+        return changes.by_lock(relocked, in_full=True)
     return changes.by_lock(relocked) + _held_back(locks, wanted, Workspace(workspace.environ, workspace.folder))
 
 
-def export(workspace: Workspace, name: str, form: str, platform: str | None, with_dev: bool = False) -> str:
+def export(
+    workspace: Workspace, name: str, form: str, platform: str | None, with_dev: bool = False, any_address: bool = False
+) -> str:
     lock_if_new(workspace)
     target = choose_target(workspace, name)
     if target.warning:
@@ -77,6 +88,9 @@ def export(workspace: Workspace, name: str, form: str, platform: str | None, wit
         messages.report("the development packages are left out; `--dev` takes them too")
         lock = lock.without_dev()
     workspace.locks.require_fresh(lock)
+    if form == "pylock":
+        with lease.hold(workspace.home) as held:
+            return pylock.text(lock, held, workspace.sources, any_address)
     return WRITERS[form](lock, workspace.sources)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
+from accelenv.base.textfiles import as_if_saved
 from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking import frameworks
 from accelenv.model.requirement import Dependencies
@@ -76,7 +77,11 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
             "Found no dependency file to read here, so the project starts with the targets' own packages. "
             "`accelenv init --from FILE` names one, and `accelenv add` adds packages."
         )
-    declared = dependencies_of(file.project, workspace.environ)
+        file.standard.create(file.project.name)
+        if file.standard.are_editable:
+            file.follow_itself()
+    with as_if_saved(file.path, file.content()):
+        declared = dependencies_of(file.project, workspace.environ)
     if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):
         messages.report(f"taking the extra {extra}, because only there does the project name its framework")
         file.set("extras", [extra])

@@ -17,6 +17,7 @@ from packaging.specifiers import SpecifierSet
 
 from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput
+from accelenv.base.textfiles import as_if_saved
 from accelenv.commands import changes
 from accelenv.commands.option_flags import OptionFlags, choose_files
 from accelenv.environments import hand_changes
@@ -120,7 +121,7 @@ def _key(kind: str, dev: bool) -> str:
 def _apply_and_sum_up(
     workspace: Workspace, file: Pyproject, request: changes.RequestedChange, limits: Sequence[Requirement] = ()
 ) -> list[str]:
-    relocked = apply(workspace, file, limits=limits)
+    relocked = apply(workspace, file, limits=limits, only_news=True)
     return changes.summary(relocked, request) if relocked.before else changes.by_lock(relocked)
 
 
@@ -204,12 +205,24 @@ def apply(
     with_devcontainers: bool = False,
     repair: bool = False,
     limits: Sequence[Requirement] = (),
+    only_news: bool = False,
+    dry_run: bool = False,
 ) -> Relocked:
     """Lock the edited settings, and only then write them and the lock."""
-    relocked = relocking.relock_project(
-        file.project, workspace, upgrade, only, last_commit=last_commit, command=command, repair=repair
-    )
+    with as_if_saved(file.path, file.content()):
+        relocked = relocking.relock_project(
+            file.project,
+            workspace,
+            upgrade,
+            only,
+            last_commit=last_commit,
+            command=command,
+            repair=repair,
+            only_news=only_news,
+        )
     _require_within(limits, relocked.after.values())
+    if dry_run:
+        return relocked
     if relocked.as_of:
         file.set("as-of", str(relocked.as_of))
     if relocked.text is not None:

@@ -25,6 +25,7 @@ _CORE = (
     r"|tensorflow(-cpu|-gpu|-intel|-macos|-metal|-base|-estimator|-io-gcs-filesystem)?|jax|jaxlib|jax-cuda\d+-\w+"
     r"|nvidia-(?!ml-py|dali).*|intel-extension-for-pytorch"
 )
+_TIED_TO_THEIR_FOLDER = r"torch|tensorflow(-cpu|-gpu)?|jaxlib|intel-.*|mkl|onemkl-.*|oneccl.*"
 
 
 def canonical_name(distribution: str) -> str:
@@ -56,3 +57,8 @@ def is_core(name: str) -> bool:
 
 def is_gpu_runtime(name: str) -> bool:
     return bool(re.match(_GPU_PACKAGE, name))
+
+
+def is_tied_to_its_folder(name: str) -> bool:
+    """Such wheels find each other's libraries by relative paths, so they work only side by side."""
+    return is_gpu_runtime(name) or bool(re.fullmatch(_TIED_TO_THEIR_FOLDER, name))

@@ -25,7 +25,7 @@ from accelenv.locking import conda_side, conflicts, contents, definitions, frame
 from accelenv.locking.attempt import Fit
 from accelenv.locking.pins import Pins
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
-from accelenv.locking.requirements import Requirements
+from accelenv.locking.requirements import Requirements, unless_replaced
 from accelenv.locking.task import NoSolution, Task, Tools
 from accelenv.model.lock import Lock
 from accelenv.model.packages import CondaPackage
@@ -123,10 +123,14 @@ class _Locker:
 
     def _task(self, variant: Variant, base: Lock) -> Task:
         dependencies, options = self._request.dependencies, self._options
-        entries = list(dependencies.entries)
+        entries = unless_replaced(dependencies.entries, variant.own_requirements)
+        for_development = [
+            *unless_replaced(dependencies.dev_entries, variant.own_requirements),
+            *variant.dev_requirements,
+        ]
         if dependencies.preferred_python and not options.python:
             entries.append(Requirement("python", f"=={dependencies.preferred_python}.*", ".python-version"))
-        wanted = Requirements([*entries, *variant.requirements, *variant.dev_requirements], options)
+        wanted = Requirements([*entries, *variant.requirements, *for_development], options)
         self._notes += wanted.notes
         self._warnings += wanted.warnings
         faults = options.unskipped(dependencies.faults) + self._fetch_addressed(wanted)
@@ -137,9 +141,7 @@ class _Locker:
             wanted.entries,
             options,
             trusts_earlier=variant.trusts_earlier,
-            deployed_entries=[each for each in deployed if each in wanted.entries]
-            if variant.dev_requirements
-            else None,
+            deployed_entries=[each for each in deployed if each in wanted.entries] if for_development else None,
             resolver_settings=self._resolver_settings,
         )
         task = conda_side.with_channels(self._with_preferences(task, variant), wanted.channels, self._tools)

@@ -37,6 +37,7 @@ class Variant(NamedTuple):
     upgrade: Upgrade = Upgrade()
     requirements: Sequence[Requirement] = ()  # besides those of the request's `dependencies`
     dev_requirements: Sequence[Requirement] = ()
+    own_requirements: Sequence[Requirement] = ()  # those of the last two that are for this target alone
 
 
 class Request(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from rattler import MatchSpec
 
@@ -83,6 +84,14 @@ class Requirements:
         self.entries = [entry for entry in self.entries if entry not in old] + new
         if pinned := [f"{entry.text} ({entry.place})" for entry in old if entry.text != entry.package]:
             self.warnings.append(f"{new[0].place} takes the place of {', '.join(pinned)}.")
+
+
+def unless_replaced(shared: Sequence[Requirement], own: Sequence[Requirement]) -> list[Requirement]:
+    """A target's own line takes the place of a shared one that contradicts it."""
+    versions = {each.package: Pep508(each.text).specifier for each in own if each.kind == "pip"}
+    lines = (each for each in shared if each.kind == "pip" and each.package in versions)
+    replaced = [each for each in lines if (Pep508(each.text).specifier & versions[each.package]).is_unsatisfiable()]
+    return [each for each in shared if each not in replaced]
 
 
 def as_wheel(entry: Requirement, name: str) -> Requirement | None:

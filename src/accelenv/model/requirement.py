@@ -167,6 +167,7 @@ def git_key(repository: str, revision: str | None) -> str:
 @dataclass
 class Dependencies:
     entries: list[Requirement] = field(default_factory=list)
+    dev_entries: list[Requirement] = field(default_factory=list)  # of pyproject.toml's dependency group `dev`
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was left out, and why
     files: list[Path] = field(default_factory=list)  # every file whose contents counted, includes too

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from accelenv.base import secrets
-from accelenv.base.textfiles import read_toml
+from accelenv.base.textfiles import is_file, read_text, read_toml
 
 
 def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str:
@@ -19,7 +19,7 @@ def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str
 def _present(root: Path) -> list[bool]:
     """These are read without being named, so it is a change when one appears."""
     pyproject = root / "pyproject.toml"
-    has_uv_table = pyproject.is_file() and (b"[tool.uv" in pyproject.read_bytes())
+    has_uv_table = is_file(pyproject) and "[tool.uv" in read_text(pyproject)
     return [has_uv_table, *((root / name).exists() for name in (".python-version", "uv.toml"))]
 
 
@@ -39,7 +39,7 @@ def of_value(value: object) -> str:
 
 def of_file(root: Path, name: str, expected: str = "", tracked: Sequence[str] = ()) -> str:
     path = root / name
-    if not (path.is_file() or path.is_dir()):
+    if not (is_file(path) or path.is_dir()):
         return "absent"
     if path == root / "pyproject.toml":  # without our own table, which changes together with the lock
         document = read_toml(path)

@@ -1,4 +1,4 @@
-"""Changing [tool.accelenv], and nothing else in the user's file, and saving it with the lock."""
+"""Changing pyproject.toml, with its comments and layout kept, and saving it with the lock."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import contextlib
 import fcntl
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 
 from accelenv.base import signals
@@ -22,6 +23,9 @@ from accelenv.knowledge.names import package_name
 from accelenv.model.packages import conda_name
 from accelenv.project import lock_file, migration
 from accelenv.project.projects import FORMAT, Project
+from accelenv.project.standard_tables import StandardTables
+
+_DEV_KEYS = ("dev-dependencies", "dev-conda")
 
 
 class Pyproject:
@@ -43,6 +47,7 @@ class Pyproject:
                 tools["accelenv"] = {"format": FORMAT, "name": Project(root, {}).name}
         except (tomlkit.exceptions.TOMLKitError, TypeError) as error:
             raise BadInput(f"Can't edit {self.path}: {error}.", "Correct that, and try again.") from None
+        self.standard = StandardTables(self._document, root)
 
     @property
     def _table(self) -> Any:
@@ -71,36 +76,72 @@ class Pyproject:
     def has_changed_on_disk(self) -> bool:
         return (self.path.read_bytes() if self.path.exists() else None) != self.original
 
+    def follow_itself(self) -> None:
+        """Make the file's standard tables one of the project's dependency files."""
+        if self.path.name not in self._table.get("files", ()):
+            self.set("files", [*self._table.get("files", ()), self.path.name])
+
     def add(self, key: str, entries: Iterable[str], target: str = "") -> None:
-        """Each takes the place of the earlier entry for its package and marker."""
-        if not (entries := list(entries)):
-            return
-        table = self._table
-        if target:
-            table = table.setdefault("target", tomlkit.table(is_super_table=True)).setdefault(target, tomlkit.table())
-        items = table.setdefault(key, tomlkit.array().multiline(key != "targets"))
-        earlier = [_identity(key, each) for each in items]
+        """Each takes the place of the earlier entry for its package and marker. Two of one call are both kept."""
+        added = set()
         for entry in entries:
-            if (identity := _identity(key, entry)) in earlier:
-                position = earlier.index(identity)
-                items[position], earlier[position] = _keeping_limits(key, str(items[position]), entry), None
+            if not target and self._belongs_in_standard_tables(key, entry):
+                self.follow_itself()
+                entry, items = self.standard.with_source_noted(entry), self.standard.list_for(entry, key in _DEV_KEYS)
+            else:
+                table = self._table
+                if target:
+                    table = table.setdefault("target", tomlkit.table(is_super_table=True))
+                    table = table.setdefault(target, tomlkit.table())
+                items = table.setdefault(key, tomlkit.array().multiline(key != "targets"))
+            if _identity(key, entry) not in added:
+                _put(entry, items, key)
             elif entry not in items:
                 items.append(entry)
+            added.add(_identity(key, entry))
 
-    def remove(self, name: str, keys: Iterable[str], target: str) -> bool:
+    def _belongs_in_standard_tables(self, key: str, entry: str) -> bool:
+        if not key.endswith("dependencies") or package_name(entry) in map(package_name, self._table.get(key, ())):
+            return False
+        if key in _DEV_KEYS and "dev" in self._table.get("groups", ()):  # that group is then no development's
+            return False
+        # Following the file must bring in no list that the project has passed over.
+        is_followed = self.path.name in self._table.get("files", ()) or not any(self.standard.existing(dev=False))
+        return self.standard.are_editable and is_followed
+
+    def remove(self, name: str, keys: Sequence[str], target: str) -> bool:
         """From that target's own lists, or else from every list. False if none has it."""
         own = self._table.get("target", {})
         tables = [own.get(target, {})] if target else [self._table, *own.values()]
         found = False
         for table, key in itertools.product(tables, keys):
-            items = table.get(key, [])
-            for position in reversed(range(len(items))):
-                if _name(key, items[position]) == _name(key, name):
-                    del items[position]
-                    found = True
-            if key.startswith("dev-") and key in table and not items:
+            found |= _take(name, table.get(key, []), key)
+            if key in _DEV_KEYS and key in table and not table[key]:
                 del table[key]
+        if keys[0].endswith("dependencies") and not target and self.path.name in self._table.get("files", ()):
+            for items in self.standard.existing(dev=keys[0] in _DEV_KEYS):
+                found |= _take(name, items, keys[0])
+            if found and not self.standard.names(name):
+                self.standard.forget_source(name)
         return found
+
+
+def _put(entry: str, items: Any, key: str) -> None:
+    for position, earlier in enumerate(items):
+        if isinstance(earlier, str) and _identity(key, earlier) == _identity(key, entry):
+            if (merged := _keeping_limits(key, str(earlier), entry)) != earlier:
+                items[position] = merged
+            return
+    items.append(entry)
+
+
+def _take(name: str, items: Any, key: str) -> bool:
+    places = [
+        place for place, each in enumerate(items) if isinstance(each, str) and _name(key, each) == _name(key, name)
+    ]
+    for place in reversed(places):
+        del items[place]
+    return bool(places)
 
 
 def _name(key: str, entry: str) -> str:
@@ -108,7 +149,10 @@ def _name(key: str, entry: str) -> str:
 
 
 def _identity(key: str, entry: str) -> tuple[str, str] | None:
-    return _name(key, entry), str(Pep508(entry).marker or "") if key.endswith("dependencies") else ""
+    try:
+        return _name(key, entry), str(Pep508(entry).marker or "") if key.endswith("dependencies") else ""
+    except InvalidRequirement:  # locking names that line
+        return None
 
 
 def _keeping_limits(key: str, old: str, new: str) -> str:

@@ -92,6 +92,7 @@ def _requirements(project: Project, dependencies: Dependencies, locks: list[Lock
     from accelenv.base import secrets
 
     lines = [secrets.hidden(entry.as_line()) for entry in dependencies.entries]
+    lines += [secrets.hidden(f"dev: {entry.as_line()}") for entry in dependencies.dev_entries]
     # As digests, because a lock names no server. A new login, or a clone in another folder, is no change.
     indexes = [
         (secrets.without_credentials(each.url.removeprefix(project.root.absolute().as_uri())), each.role, each.packages)

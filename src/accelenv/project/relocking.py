@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput
+from accelenv.base.memo import Memo
 from accelenv.base.textfiles import write_files
 from accelenv.hardware.system import this_system
 from accelenv.locking import locker, namesakes
@@ -19,7 +20,7 @@ from accelenv.model.lock import Lock
 from accelenv.model.requirement import Dependencies
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
-from accelenv.project import adoption, freshness, lock_format, migration, settings
+from accelenv.project import adoption, digests, freshness, lock_format, migration, settings
 from accelenv.project import earlier as earlier_locks
 from accelenv.project import settings as project_settings
 from accelenv.project.earlier import Earlier
@@ -49,8 +50,9 @@ def relock_project(
     last_commit: datetime.date | None = None,
     command: str = "accelenv lock",
     repair: bool = False,
+    only_news: bool = False,
 ) -> Relocked:
-    """It writes nothing. `only` limits the upgrade to those targets."""
+    """It writes nothing. `only` limits the upgrade to those targets. `only_news` repeats no notice of the last time."""
     chosen, options = project_settings.targets(project), project_settings.options(project)
     settings.refuse_credentials(chosen, options)
     dependencies = freshness.dependencies_of(project, workspace.environ)
@@ -80,7 +82,7 @@ def relock_project(
     sources = workspace.sources_of(project, dependencies)
     if other:
         namesakes.require_indexes_of(other, sources.wheels)
-    resolution = _lock(request, workspace, sources, {**(other.commits if other else {}), **commits})
+    resolution = _lock(request, workspace, sources, {**(other.commits if other else {}), **commits}, only_news)
     if unknown := upgrade.packages.difference(*(lock.names for lock in resolution.locks)):
         raise BadInput(f"{min(unknown)!r} is not in the project's lock.", "`accelenv add` adds a package.")
     if resolution.date:
@@ -124,6 +126,7 @@ def _variant(
         upgrade=upgrade,
         requirements=settings.requirements,
         dev_requirements=settings.dev_requirements,
+        own_requirements=settings.own_requirements,
     )
 
 
@@ -149,7 +152,9 @@ def _relocked(
     return Relocked(earlier.locks, _by_place(resolution.locks), unserved, text, resolution.date)
 
 
-def relock_targets(folder: TargetFolder, places: list[Place], upgrade: Upgrade, workspace: Workspace) -> Relocked:
+def relock_targets(
+    folder: TargetFolder, places: list[Place], upgrade: Upgrade, workspace: Workspace, dry_run: bool = False
+) -> Relocked:
     """It solves first and writes last, so that a failure changes no file."""
     definitions = {place: folder.definition(*place) for place in places}
     found = {place: folder.partial_lock(*place) for place in places}
@@ -169,11 +174,13 @@ def relock_targets(folder: TargetFolder, places: list[Place], upgrade: Upgrade, 
     texts: dict[Path, str] = {}
     for place, lock in solved.items():
         texts |= folder.texts(lock, definitions[place])
-    write_files(texts)
+    write_files({} if dry_run else texts)
     return Relocked(before, found | solved)
 
 
-def _lock(request: Request, workspace: Workspace, sources: Sources, commits: Mapping[str, str] = {}) -> Resolution:
+def _lock(
+    request: Request, workspace: Workspace, sources: Sources, commits: Mapping[str, str] = {}, only_news: bool = False
+) -> Resolution:
     with lease.hold(workspace.home) as held:
         tools = Tools.of(held, sources, commits, refresh=any(each.upgrade != Upgrade() for each in request.variants))
         try:
@@ -184,10 +191,12 @@ def _lock(request: Request, workspace: Workspace, sources: Sources, commits: Map
             raise
         tested = {name for each in request.variants if each.tested for name in each.tested.distributions}
         namesakes.refuse(resolution.locks, tested, sources.wheels, Downloads(held, sources))
-    for note in resolution.notes:
-        messages.report(note)
-    for warning in resolution.warnings:
-        messages.warn(warning)
+        notices, project = Memo(workspace.home, "notices"), str(sources.local_packages)
+        said = notices.facts.get(project, []) if only_news else []
+        notices.keep(project, [*map(digests.of_value, (*resolution.notes, *resolution.warnings))])
+    for texts, say in ((resolution.notes, messages.report), (resolution.warnings, messages.warn)):
+        for text in (each for each in texts if digests.of_value(each) not in said):
+            say(text)
     return resolution
 
 

@@ -27,9 +27,9 @@ PROJECT_KEYS = {
     "format": "The version of these settings, which is `2`.",
     "name": "The project's name in its images and kernels. By default, that of `[project]` or of the folder.",
     "targets": "The targets that the project is locked for.",
-    "dependencies": "Python packages for every target, as pip's requirements.",
+    "dependencies": "Python packages for every target, as pip's requirements, where `[project]` can't hold them.",
     "conda": "Conda packages for every target.",
-    "dev-dependencies": "Python packages for development. Images, jobs and exports don't get them.",
+    "dev-dependencies": "For development, besides the dependency group `dev`. Images, jobs and exports lack them.",
     "dev-conda": "Conda packages for development.",
     "apt": "System packages for the project's images, such as `libgl1`. Native environments don't get them.",
     "channels": "Conda channels to search after the target's own, by name.",
@@ -74,6 +74,7 @@ class TargetSettings(NamedTuple):
     requirements: list[Requirement]
     dev_requirements: list[Requirement]
     own: Mapping[str, Any]  # the OWN_TARGET_KEYS. Empty unless the project defines the target itself
+    own_requirements: list[Requirement]  # those for this target alone
 
     @property
     def origin(self) -> str:
@@ -126,7 +127,8 @@ def targets(project: Project) -> list[TargetSettings]:
         apt_packages(project, name)
         requirements, dev_requirements = _entries(wheels, conda), _entries(dev_wheels, dev_conda)
         definition = {key: own[key] for key in OWN_TARGET_KEYS if key in own}
-        found.append(TargetSettings(name, requirements, dev_requirements, definition))
+        alone = _entries([*own.get("dependencies", ()), *own.get("dev-dependencies", ())], [])
+        found.append(TargetSettings(name, requirements, dev_requirements, definition, alone))
     return found
 
 

@@ -51,6 +51,7 @@ class Contents:
     build_requires: list[str] = field(default_factory=list)
     has_extensions: bool = False
     has_requirements: bool = False  # whether it states them, even as an empty list
+    has_dev_group: bool = False  # in the standard's table or in uv's, which make it the development packages
     _requirements: int = 0
     _includes: int = 0
     _included_characters: int = 0

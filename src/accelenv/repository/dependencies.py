@@ -30,7 +30,7 @@ def read(
     for kind, names in (("extra", extras), ("group", groups)):
         for name in names:
             collector.choose(kind, name)
-    return collector.finished()
+    return collector.finished(takes_dev_group="dev" not in groups)
 
 
 class _Collector:
@@ -65,16 +65,22 @@ class _Collector:
         for contents in list(self._sources):
             self._take(contents, _parts(contents, kind).get(key, []))
 
-    def finished(self) -> Dependencies:
+    def finished(self, takes_dev_group: bool) -> Dependencies:
         declared = self._declared
         is_read = any(self._root / "pyproject.toml" in contents.files for contents in self._sources)
         self._sources.append(uv_tables.of_top_folder(self._root, is_read))
         self._take(self._sources[-1], self._sources[-1].items)
+        declared.groups = self._offered("group")
+        if takes_dev_group and (own := self._packages.get(".")) and own.has_dev_group:
+            count = len(declared.entries)
+            self._take(own, own.groups.get("dev", []))
+            declared.entries, declared.dev_entries = declared.entries[:count], declared.entries[count:]
+            declared.groups.remove("dev")
         declared.indexes = list(dict.fromkeys(declared.indexes))
         declared.entries = list(dict.fromkeys(declared.entries))
         declared.faults = list(dict.fromkeys(declared.faults))
         declared.notes = [f"{place}: left out {what}" for what, place in self._notes.items()]
-        declared.extras, declared.groups = self._offered("extra"), self._offered("group")
+        declared.extras = self._offered("extra")
         for contents in self._sources:
             for name, items in contents.extras.items():
                 names = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from accelenv.base.errors import BadInput
-from accelenv.base.textfiles import read_package_list
+from accelenv.base.textfiles import is_file, read_package_list
 from accelenv.repository import (
     conda_file,
     lines,
@@ -52,7 +52,7 @@ def format_of(path: Path) -> FileFormat:
 def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
     """With no `environ`, nothing is run."""
     name = relative(path, root)
-    if not path.is_file():
+    if not is_file(path):
         problem = f"{name} is a folder." if path.is_dir() else f"There is no file {name}."
         raise BadInput(problem, "Name a file that lists packages.")
     if other_locks.is_lock(path.name) or path.name == "conda-lock.yml":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from accelenv.base.textfiles import read_text
+from accelenv.base.textfiles import is_file, read_text
 from accelenv.model.requirement import Fault, Requirement
 from accelenv.repository import pyproject, setup_files
 from accelenv.repository.contents import Contents, Item
@@ -14,7 +14,7 @@ from accelenv.repository.contents import Contents, Item
 def read(folder: Path, root: Path, environ: Mapping[str, str] | None, tools: Collection[str] = ("uv",)) -> Contents:
     """With no `environ`, setup.py isn't run."""
     toml = folder / "pyproject.toml"
-    contents = pyproject.read(toml, root, tools) if toml.is_file() else Contents()
+    contents = pyproject.read(toml, root, tools) if is_file(toml) else Contents()
     contents.has_extensions |= has_extensions(folder)
     if not (_is_settled(contents) and contents.name) or _leaves_extras_to_setup(toml):
         for other in _setup_files(folder, root, environ):

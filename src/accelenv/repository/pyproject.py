@@ -27,6 +27,7 @@ def read(path: Path, root: Path, tools: Collection[str] = ("uv", "pixi")) -> Con
         build_requires=[str(line) for line in file.list_at("build-system", "requires")],
         has_extensions="ext-modules" in file.table("tool", "setuptools"),
         has_requirements="dependencies" in project,
+        has_dev_group="dev" in file.table("dependency-groups") or "dev-dependencies" in file.table("tool", "uv"),
     )
     if "requires-python" in project:
         contents.items += lines.python(str(project["requires-python"]), file.spot("project", "requires-python"))

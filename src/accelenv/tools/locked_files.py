@@ -66,6 +66,12 @@ class LockedFiles:
                 failure = failure or error
         raise failure or self._on_no_index(wheel)
 
+    def address(self, wheel: Wheel) -> tuple[str, str]:
+        """The name of a file from an index, and where it is."""
+        for each in self._candidates(wheel):
+            return each.name, each.url
+        raise self._on_no_index(wheel)
+
     def fetch_all(self, wheels: Sequence[Wheel]) -> list[Path]:
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:

@@ -100,6 +100,6 @@ def test_a_requirements_file_is_added_whole_or_not_at_all(site):
 
     project.write("sub/more.txt", "-r base.txt", "-c limits.txt")
     added = site.accelenv("add", "-r", "more.txt", cwd=project.folder / "sub")
-    assert (added.stdout, project.settings["dependencies"]) == ("+ plots 1.0\n", ["plots<2"])
+    assert (added.stdout, project.dependencies) == ("+ plots 1.0\n", ["plots<2"])
     project.write("sub/limits.txt", "helper<1")
     assert "rules out helper 1.0" in project.refuses("add", "-r", "sub/more.txt", status=2)

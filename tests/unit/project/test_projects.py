@@ -202,7 +202,7 @@ def test_git_branch_is_locked_at_its_commit(project, tmp_path):
     first = commit("state = 'first'")
     project.accelenv("add", f"git+{repository.as_uri()}@main")
     commit("state = 'second'")
-    assert project.settings["dependencies"] == [f"tool @ git+{repository.as_uri()}@{first}"]
+    assert project.dependencies == [f"tool @ git+{repository.as_uri()}@{first}"]
     assert project.python("import plots, tool; print(tool.state)") == "first"
     assert "login" in project.refuses("add", "git+https://me:secret@127.0.0.1:9/x", status=2)
 
