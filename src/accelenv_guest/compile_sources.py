@@ -39,9 +39,10 @@ def _reuse_bytecode(path: str) -> bool:
             code = file.read()
     except (OSError, struct.error):
         return False
-    os.unlink(cached)  # it is a hard link into the cache
-    with open(cached, "wb") as renewed:
+    draft = f"{cached}.{os.getpid()}"  # it is a hard link into the cache, and a program may be reading it
+    with open(draft, "wb") as renewed:
         renewed.write(wanted + code)
+    os.replace(draft, cached)
     return True
 
 

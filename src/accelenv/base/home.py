@@ -39,6 +39,11 @@ class Home(NamedTuple):
         return self.root / "envs"
 
     @property
+    def bases(self) -> Path:
+        """What projects' environments share."""
+        return self.root / "bases"
+
+    @property
     def images(self) -> Path:
         return self.root / "images"
 

@@ -2,7 +2,7 @@
 
 - `--verbose` shows the command, the output that is captured, and the time.
 - While a child runs, SIGTERM and SIGHUP interrupt accelenv as Ctrl-C does.
-- No child outlives its `with` block: it gets SIGTERM, a grace period, and then SIGKILL.
+- No child outlives its `with` block: it gets SIGTERM, a grace period, and then SIGKILL. Only `leave_running` differs.
 """
 
 from __future__ import annotations
@@ -71,6 +71,15 @@ def run(command: Command, variables: Mapping[str, str] | None = None, **options:
     """Run to the end, with the output going where ours does. Returns the status."""
     with started(command, variables, **options) as child:
         return child.wait()
+
+
+def leave_running(command: Command, variables: Mapping[str, str], **options: Any) -> None:
+    """The shell between us ends at once, so the program that `run` becomes doesn't inherit a child."""
+    silent = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+    verbose.starting(command)
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" &', "sh", *command], env=variables, cwd="/", start_new_session=True, **silent, **options
+    )
 
 
 def capture(

@@ -20,16 +20,21 @@ if TYPE_CHECKING:
 @accelenv.command()
 @target_argument
 @click.option("--repair", is_flag=True, help="Hash every file, and restore the environment if anything differs.")
+@click.option("--own-copy", is_flag=True, help="Share no base with other projects, so that you can edit any package.")
 @click.option("--pack", type=click.Path(path_type=Path), metavar="FILE", help="Install this pack, with no network.")
 @click.option("--overwrite", is_flag=True, help="With --pack: replace the project's files that differ from the pack's.")
 @click.pass_obj
-def install(workspace: Workspace, target: str, repair: bool, pack: Path | None, overwrite: bool) -> None:
+def install(
+    workspace: Workspace, target: str, repair: bool, own_copy: bool, pack: Path | None, overwrite: bool
+) -> None:
     """Install a target's locked environment, and print its path.
 
     Run it again to put back files that have gone missing.
     """
     from accelenv.commands import install as installing
 
+    if pack and own_copy:
+        raise click.UsageError("Install the pack first, and then run `accelenv install --own-copy`.")
     if pack:
         from accelenv.commands.install import install_pack
 
@@ -38,7 +43,7 @@ def install(workspace: Workspace, target: str, repair: bool, pack: Path | None, 
     if overwrite:
         raise click.UsageError("--overwrite goes with --pack.")
 
-    click.echo(installing.install(workspace, target, repair))
+    click.echo(installing.install(workspace, target, repair, own_copy))
 
 
 @accelenv.group(invoke_without_command=True)

@@ -13,7 +13,7 @@ from accelenv.base.disk_usage import DiskUsage
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.home import Home
 from accelenv.commands.inventory import CurrentLocks
-from accelenv.environments import cache_entries, hand_changes, users
+from accelenv.environments import bases, cache_entries, hand_changes, users
 from accelenv.environments.store import Environment, all_environments
 from accelenv.jobs.kit import Kit
 from accelenv.jobs.records import Record
@@ -57,7 +57,12 @@ class Cleared:
         self.count([environment.prefix])
         environment.delete()
         shutil.rmtree(home.users / environment.name, ignore_errors=True)
-        self.names.append(environment.name)
+        self.names += [] if environment.is_shared_base else [environment.name]
+
+    def delete_unused_bases(self, home: Home) -> None:
+        with users.all_barred(bases.unused(home), home, jobs=lambda _: {}) as found:  # a job names its layer
+            for base in (each for each, used_by in found.items() if not used_by):
+                self.delete_environment(base, home)
 
 
 def remove(workspace: Workspace, names: list[str]) -> Cleared:
@@ -80,6 +85,7 @@ def remove(workspace: Workspace, names: list[str]) -> Cleared:
                     )
             for each in chosen:
                 cleared.delete_environment(each, home)
+        cleared.delete_unused_bases(home)
     cleared.bytes_left_in_cache = DiskUsage().freed_by([home.cache]).bytes
     return cleared
 
@@ -90,6 +96,7 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
         current, since = CurrentLocks(workspace), time.time() - unused_days * _DAY
         survey = Survey(home)
         _prune_environments(home, current, survey, since, cleared)
+        cleared.delete_unused_bases(home)
         if not current.unreadable:  # an image or a kit doesn't say whose it is
             needed = {*_current_images(current, workspace), *_current_kits(current, home), *survey.needed()}
             images = _unused(home.images.glob("*.sif"), needed, since)

@@ -24,13 +24,13 @@ from accelenv.project.workspace import Workspace
 from accelenv.runtimes.native import NativeRuntime
 
 
-def install(workspace: Workspace, name: str, repair: bool) -> Path:
+def install(workspace: Workspace, name: str, repair: bool, own_copy: bool = False) -> Path:
     lock_if_new(workspace)
     target = choose_target(workspace, name)
     if target.cuda:
         gaps.warn(workspace, target, gpus.collect(workspace.environ))
     runtime = NativeRuntime.of(lock_for_this_machine(workspace, target), workspace)
-    runtime.prepare("contents" if repair else "sizes", for_editors=True)
+    runtime.prepare("contents" if repair else "sizes", for_editors=True, own_copy=own_copy)
     # A script from `submit --dry-run` runs this copy of accelenv, and a dry run may not write it.
     with contextlib.suppress(OSError):  # a read-only home is still good for everything else
         Kit.of(workspace.locks, workspace.home).write(workspace.home)

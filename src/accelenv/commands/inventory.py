@@ -107,10 +107,14 @@ def listings(workspace: Workspace) -> list[Listing]:
     cached: dict[str, list[Path]] = defaultdict(list)
     for entry in cache_entries.entries(home):
         cached[entry.key] += entry.paths
+    layers_on = Counter(base for each in present if (base := each.base()) and base.is_shared_base)
     found = []
     for each in present:
         in_cache = [path for key in needs[each] if needers[key] == 1 for path in cached[key]]
-        freed, project = disk.freed_by([each.prefix]), each.project()
+        with_base = [each.prefix, *(base.prefix for base in layers_on if base == each.base())]
+        is_last_layer = layers_on.get(each.base() or each) == 1
+        going = with_base if is_last_layer else [each.prefix]
+        freed, project = disk.freed_by(going), each.project()
         found.append(
             Listing(
                 name=each.name,
@@ -121,10 +125,10 @@ def listings(workspace: Workspace) -> list[Listing]:
                 project=str(project) if project else None,
                 in_use=bool(used_by[each]),
                 used_by=used_by[each],
-                size_bytes=disk.taken_by([each.prefix]).bytes,
+                size_bytes=disk.taken_by(with_base).bytes,
                 frees_bytes=freed.bytes,
                 frees_files=freed.files,
-                frees_bytes_with_cache=disk.freed_by([each.prefix, *in_cache]).bytes,
+                frees_bytes_with_cache=disk.freed_by([*going, *in_cache]).bytes,
             )
         )
     return found

@@ -9,7 +9,7 @@ from pathlib import Path
 from accelenv.base import lease, messages, progress
 from accelenv.base.errors import BadInput, MachineCannot, SourceUnavailable
 from accelenv.commands.choosing import choose_target, lock_for_this_machine
-from accelenv.environments import bytecode, hand_changes, installer, packed, preflight, site_access, site_store
+from accelenv.environments import bases, bytecode, hand_changes, installer, packed, preflight, site_access
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
@@ -36,10 +36,11 @@ def install(workspace: Workspace, names: list[str], folder: str | None, repair: 
             _keep_wheels(lock, workspace, repair)
             environment = installer.install(lock, workspace, "contents" if repair else "sizes")
             with lease.hold(store) as held:
-                with progress.step("compiling the rest of the bytecode, which users can't write"):
-                    bytecode.compile_all(environment, held, workspace.environ, everything=True)
+                with progress.step("compiling the bytecode, which users can't write"):
+                    bytecode.compile_all(environment, held, workspace.environ)
+                    bytecode.wait_until_stopped(environment)
                 site_access.open_environment(store, environment, lock)
-                site_store.announce(lock, environment)
+                bases.Offer.of(lock, environment).announce()
         installed.append(environment.prefix)
     if closed := [each for each in store.root.parents if not each.stat().st_mode & stat.S_IXOTH]:
         messages.warn(f"Not every user can reach the store, because {closed[0]} is closed to others.")
@@ -74,8 +75,8 @@ def listings(workspace: Workspace) -> list[dict[str, str]]:
     if store is None:
         return []
     try:
-        site_store.require_reachable(store.root)
+        bases.require_reachable(store.root)
     except MachineCannot as unreachable:  # the user's own environments can still be listed
         messages.warn(str(unreachable))
-    found = (offer.environment for offer in site_store.offers(store))
+    found = (offer.environment for offer in bases.offers(store))
     return [{"name": each.name, "target": each.target_name, "path": str(each.prefix)} for each in found]

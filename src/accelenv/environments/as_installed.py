@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.base.textfiles import require_format, write_files
-from accelenv.environments.inspection import LAYER_BASE, packages, versions
+from accelenv.environments.inspection import LAYER_BASE, versions
 from accelenv.environments.inspection.packages import Package
 from accelenv.model.lock import Lock
 
@@ -21,13 +21,13 @@ _FORMAT = 1
 _SECOND = 10**9
 
 
-def note(lock: Lock, prefix: Path) -> None:
+def note(lock: Lock, prefix: Path, installed: list[Package]) -> None:
     """Call it once the packages are in place: the note's own time is the end of the install."""
     document = {
         "format": _FORMAT,
         "wheels": [each.pin for each in lock.wheels],
         "built": [each.name for each in lock.wheels if each.build],
-        "contents": {_key(each): _contents(each) for each in packages.installed(prefix, with_base=False)},
+        "contents": {_key(each): _contents(each) for each in installed},
     }
     write_files({prefix / NOTE: json.dumps(document)})
 

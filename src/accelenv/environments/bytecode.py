@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import filecmp
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from accelenv.base import leased_processes, processes, resources
@@ -14,9 +17,14 @@ from accelenv.base.errors import AccelenvError
 from accelenv.base.home import Home
 from accelenv.base.lease import Lease
 from accelenv.base.messages import quote
-from accelenv.environments.store import Environment, complete_environments
+from accelenv.environments import use_marks
+from accelenv.environments.inspection import site_packages
+from accelenv.environments.store import Environment, environments_in
+from accelenv.model.lock import Lock
 from accelenv.tools import failures
 
+_AT_WORK = "accelenv-compiling"  # the background process holds a lock on this file
+_FEWEST_FILES = 500  # with fewer, the first import hardly waits
 _MOST_PROCESSES = 8  # login nodes have many cores, and rules about taking them all
 _NEVER_IMPORTED = {"tests", "__pycache__"}
 
@@ -29,78 +37,118 @@ _DEFINITION = re.compile(rb"\n(?:def|class) ")
 _WORD = re.compile(rb"[\w.]+")
 
 
-def compile_all(environment: Environment, lease: Lease, environ: Mapping[str, str], everything: bool = False) -> None:
-    with _compiling(environment, lease, environ, everything) as errors:
-        pass
-    if errors:
-        raise failures.of_machine(errors[0], lease.home, "", "") or AccelenvError(
-            f"The environment's Python can't compile its files:\n{quote(errors[0])}",
-            "Empty the cache with `accelenv envs prune --cache`, and run the command again.",
-        )
+def compile_all(environment: Environment, lease: Lease, environ: Mapping[str, str]) -> None:
+    """For an environment that its users can't write in."""
+    sources = sorted(_sources(environment.prefix))
+    _borrow(sources, environment)
+    # A file's bytecode depends a little on what its process compiled before, so reproducible builds fix the split.
+    cores = 4 if environ.get("SOURCE_DATE_EPOCH") else processes.usable_cores()
+    variables = _without_pythons(environ)
+    with _compiling(
+        sources, environment, lease.scratch, cores, lambda command: leased_processes.started(command, lease, variables)
+    ) as children:
+        for finished in map(processes.finish, children):
+            if finished.status != 0:
+                error = finished.stdout or f"it ended with status {finished.status}"
+                raise failures.of_machine(error, lease.home, "", "") or AccelenvError(
+                    f"The environment's Python can't compile its files:\n{quote(error)}",
+                    "Empty the cache with `accelenv envs prune --cache`, and run the command again.",
+                )
 
 
-@contextmanager
-def head_start(environment: Environment, lease: Lease, environ: Mapping[str, str]) -> Iterator[None]:
-    """Compile what is there while the body downloads the rest. `compile_all` reports any trouble later."""
-    with ExitStack() as stack:
-        with suppress(OSError):
-            stack.enter_context(_compiling(environment, lease, environ))
-        yield
+def compile_in_background(new: Lock, environment: Environment, environ: Mapping[str, str]) -> None:
+    """Nobody waits for it, and nothing is lost if it fails: Python compiles whatever it finds uncompiled."""
+    count = sum(each.disk_files for each in new.conda) + sum(each.disk_files for each in new.wheels)
+    if count < _FEWEST_FILES or environment.prefix == resources.IMAGE_PREFIX:
+        return
+    with suppress(OSError), (environment.prefix / _AT_WORK).open("w") as sign:
+        fcntl.flock(sign, fcntl.LOCK_EX)  # where that fails, nothing could wait for its end
+        command: processes.Command = [sys.executable, "-m", __name__, environment.prefix]
+        processes.leave_running(command, environ, pass_fds=[sign.fileno()])
+
+
+def wait_until_stopped(environment: Environment) -> None:
+    """The background process stops once the environment is barred, or has lost its receipt."""
+    with suppress(OSError), (environment.prefix / _AT_WORK).open() as sign:
+        for _ in range(100):
+            with suppress(BlockingIOError):
+                fcntl.flock(sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return
+            time.sleep(0.1)
+
+
+def _work_in_background(environment: Environment) -> None:
+    def is_wanted() -> bool:
+        return environment.receipt_path.exists() and not use_marks.is_barred(environment)
+
+    os.nice(10)
+    sources = sorted(_sources(environment.prefix))
+    if is_wanted():
+        _borrow(sources, environment)
+    sources = sorted(loaded_on_import(sources))  # Python compiles the rest when it first needs it
+    variables = _without_pythons(os.environ)  # noqa: TID251
+    if is_wanted():
+        with (
+            Home(environment.prefix.parent.parent).scratch("bytecode") as scratch,
+            _compiling(
+                sources, environment, scratch, processes.usable_cores(), lambda each: processes.started(each, variables)
+            ) as children,
+        ):
+            while is_wanted() and any(child.poll() is None for child in children):
+                time.sleep(0.05)
 
 
 @contextmanager
 def _compiling(
-    environment: Environment, lease: Lease, environ: Mapping[str, str], everything: bool = False
-) -> Iterator[list[str]]:
-    sources = sorted(_sources(environment.prefix))
-    _borrow(sources, environment, lease.home)
-    # Python compiles the rest when it first needs it. In an image it would do so again for every container.
-    if environment.prefix != resources.IMAGE_PREFIX and not everything:
-        sources = sorted(loaded_on_import(sources))
-    # A file's bytecode depends a little on what its process compiled before, so reproducible builds fix the split.
-    cores = 4 if environ.get("SOURCE_DATE_EPOCH") else min(processes.usable_cores(), _MOST_PROCESSES)
-    count = min(cores, len(sources))
-    variables = {name: value for name, value in environ.items() if not name.startswith("PYTHON")}
-    script = resources.GUEST_PACKAGE / "compile_sources.py"
-    errors: list[str] = []
+    sources: list[str],
+    environment: Environment,
+    scratch: Path,
+    cores: int,
+    start: Callable[[processes.Command], AbstractContextManager[processes.Child]],
+) -> Iterator[list[processes.Child]]:
+    count, script = min(cores, _MOST_PROCESSES, len(sources)), resources.GUEST_PACKAGE / "compile_sources.py"
     with ExitStack() as stack:
         children = []
         for number in range(count):
-            listing = lease.scratch / f"sources-{number}"
+            listing = scratch / f"sources-{number}"
             listing.write_bytes(b"\0".join(map(os.fsencode, sources[number::count])))
-            command: processes.Command = [environment.python, "-B", "-I", "-S", "-Wignore", script, listing]
-            children.append(stack.enter_context(leased_processes.started(command, lease, variables)))
-        yield errors
-        for child in children:
-            finished = processes.finish(child)
-            if finished.status != 0:
-                errors.append(finished.stdout or f"it ended with status {finished.status}")
+            children.append(
+                stack.enter_context(start([environment.python, "-B", "-I", "-S", "-Wignore", script, listing]))
+            )
+        yield children
 
 
-def _borrow(sources: list[str], environment: Environment, home: Home) -> None:
-    """Links to a sibling's bytecode for the files that they share, which saves a project's relock time and space."""
-    siblings = complete_environments(home, environment.target_name)
-    if not (sources and siblings):
-        return
-    sibling = str(max(siblings, key=Environment.last_use).prefix)
-    tag = "cpython-" + re.sub(r"\D", "", sources[0].removeprefix(str(environment.prefix)).split("/")[2])
+def _without_pythons(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if not name.startswith("PYTHON")}
+
+
+def _borrow(sources: list[str], environment: Environment) -> None:
+    """Links to a sibling's bytecode for the files that they share, which saves time and space."""
+    siblings = [each for each in environments_in(environment.prefix.parent) if each != environment and each.receipt()]
+    if siblings:
+        sibling = max(siblings, key=lambda each: (each.target_name == environment.target_name, each.last_use()))
+        inside = [source.removeprefix(f"{environment.prefix}/") for source in sources]
+        link_from(sibling.prefix, environment.prefix, inside)
+
+
+def link_from(other: Path, prefix: Path, sources: Iterable[str]) -> None:
+    """Link the bytecode of those sources that are the same in both environments. They are relative to the prefix."""
+    tag = "cpython-" + re.sub(r"\D", "", site_packages(prefix).parent.name)
     for source in sources:
-        relative = source.removeprefix(str(environment.prefix))
-        folder, name = os.path.split(relative)
+        folder, _, name = source.rpartition("/")
         cached = f"{folder}/__pycache__/{name[:-3]}.{tag}.pyc"
-        with suppress(OSError):  # the sibling lacks the source, or the disk has no hard links
-            if (
-                os.path.exists(sibling + cached)
-                and not os.path.exists(f"{environment.prefix}{cached}")
-                and _are_twins(source, sibling + relative)
-            ):
-                os.makedirs(f"{environment.prefix}{folder}/__pycache__", exist_ok=True)
-                os.link(sibling + cached, f"{environment.prefix}{cached}")
+        with suppress(OSError):  # the other lacks the source, the bytecode is there, or the disk has no hard links
+            if os.path.exists(f"{other}/{cached}") and _are_twins(f"{prefix}/{source}", f"{other}/{source}"):
+                with suppress(FileExistsError):
+                    os.mkdir(f"{prefix}/{folder}/__pycache__")
+                os.link(f"{other}/{cached}", f"{prefix}/{cached}")
 
 
 def _are_twins(source: str, other: str) -> bool:
     """Bytecode names its source's time, which both copies have from the cache unless one was edited."""
-    return os.stat(source).st_mtime_ns == os.stat(other).st_mtime_ns and filecmp.cmp(source, other, shallow=False)
+    first, second = os.stat(source), os.stat(other)
+    is_same_file = os.path.samestat(first, second)
+    return is_same_file or (first.st_mtime_ns == second.st_mtime_ns and filecmp.cmp(source, other, shallow=False))
 
 
 def _sources(prefix: Path) -> Iterator[str]:
@@ -151,3 +199,7 @@ def _imported_by(name: bytes, path: str) -> Iterator[bytes]:
         yield package
         for member in _WORD.findall(members):
             yield package + b"." + member
+
+
+if __name__ == "__main__":
+    _work_in_background(Environment(Path(sys.argv[1])))

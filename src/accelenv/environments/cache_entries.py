@@ -54,7 +54,7 @@ def needed_by_lock(lock: Lock) -> set[str]:
 
 def needed_by_environment(environment: Environment) -> set[str]:
     """By the names of its records alone, so that a damaged one can be asked too."""
-    keys: set[str] = set()
+    keys = needed_by_environment(base) if (base := environment.base()) and base.is_shared_base else set()
     with contextlib.suppress(OSError):
         keys.update(record.stem for record in environment.prefix.glob("conda-meta/*.json"))
         for record in environment.prefix.glob("lib/python*/site-packages/*.dist-info"):

@@ -1,7 +1,8 @@
 """Filling a folder with intact packages, from caches that may be damaged. Neither rattler nor uv checks its own.
 
 Both clone files from the cache where the filesystem can, and hard-link them elsewhere. An edit goes through a hard link
-to the cache and to every other environment. So only large binaries stay linked, and those become read-only.
+to the cache and to every other environment. So only large binaries and a base's files stay linked, and those become
+read-only.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from accelenv.base.memo import Memo
 from accelenv.environments import cache_entries, records, source_builds
 from accelenv.environments.inspection import files, packages, versions
 from accelenv.environments.inspection.packages import OwnedFile, Package
+from accelenv.environments.store import Environment
 from accelenv.model.lock import Lock
 from accelenv.network.sources import Sources
 from accelenv.tools.conda import Conda
@@ -45,8 +47,12 @@ def until_intact(
     site_store: Home | None = None,
     trusts_memory: bool = False,
     shows_check: bool = False,
+    reused: Sequence[Package] = (),
 ) -> None:
-    """Empty the prefix and `fill` it with the lock's packages. Download again any that come out damaged."""
+    """Empty the prefix and `fill` it with the lock's packages. Download again any that come out damaged.
+
+    `fill` may also bring `reused` packages, which were checked before, and are left as they are.
+    """
     home = held.home
     suspects = [cache for cache in (home.conda_cache, home.wheel_cache) if cache.exists()]
     evicted: set[str] = set()
@@ -69,13 +75,14 @@ def until_intact(
             messages.say(f"emptying {failure.cache}, which seems damaged")
             shutil.rmtree(failure.cache)
             continue
-        found = packages.installed(prefix, with_base=False)
+        found = packages.installed(prefix, with_base=False, without={each.record for each in reused})
         with progress.step("copying and checking files") if shows_check else contextlib.nullcontext():
             if is_image:
                 actual = records.measured(prefix, found)
             else:
                 # A new file may get the inode, and from its archive the time, of the damaged one.
-                actual = _Unsharer(home, trusts_memory=trusts_memory and not evicted).unshare(prefix)
+                unsharer = _Unsharer(prefix, home, trusts_memory=trusts_memory and not evicted)
+                actual = unsharer.unshare(found, fresh, _paths(reused) - _paths(found))
             faulty = {each.name for each in versions.differences(lock, found) if each.locked}
             faulty |= _damaged_packages(prefix, found, actual, fresh, home)
         if not faulty:
@@ -93,6 +100,11 @@ def until_intact(
         wheels = [wheel for wheel in lock.wheels if wheel.name in faulty]
         source_builds.evict(wheels, held)
         Uv(held, sources).evict(wheels, lock.platform)
+
+
+def _paths(owners: Sequence[Package]) -> set[str]:
+    records = {f"{each.record}/{name}" for each in owners for name in ("METADATA", "RECORD")}
+    return records | {file.path for each in owners for file in each.files}
 
 
 def _not_cached(lock: Lock, home: Home) -> set[str]:
@@ -135,24 +147,36 @@ def _mend_conda_cache(lock: Lock, fresh: set[str], evicted: set[str], conda: Con
 
 
 class _Unsharer:
-    """Gives freshly installed files a life of their own, and hashes them on the way."""
+    """Gives freshly installed files a life of their own, or else makes them read-only. It hashes them on the way."""
 
-    def __init__(self, home: Home, *, trusts_memory: bool) -> None:
-        self._trusts_memory = trusts_memory
+    def __init__(self, prefix: Path, home: Home, *, trusts_memory: bool) -> None:
+        self._prefix, self._trusts_memory = prefix, trusts_memory
+        self._is_base = Environment(prefix).is_shared_base
         self._large = Memo(home, "hashed-files")
 
-    def unshare(self, prefix: Path) -> dict[str, OwnedFile]:
+    def unshare(self, found: list[Package], fresh: set[str], spared: set[str]) -> dict[str, OwnedFile]:
         """Return each file as it is, by its path in the prefix."""
         actual: dict[str, OwnedFile] = {}
         learned: dict[str, str] = {}
-        start = len(str(prefix)) + 1
+        prefix, start = self._prefix, len(str(self._prefix)) + 1
+        # Straight out of an archive with the locked hash, a base's file needn't be read at all.
+        vouched = {file.path: file for each in found if self._is_base and each.name in fresh for file in each.files}
 
         def unshare_folder(listing: tuple[str, list[str], list[str]]) -> None:
             folder, _, names = listing
             for name in names:
                 path = f"{folder}/{name}"
                 # Python replaces bytecode, and never writes into it.
-                if not name.endswith(".pyc") and stat.S_ISREG((status := os.lstat(path)).st_mode):
+                if (
+                    name.endswith(".pyc")
+                    or path[start:] in spared
+                    or not stat.S_ISREG((status := os.lstat(path)).st_mode)
+                ):
+                    continue
+                if (file := vouched.get(path[start:])) and file.sha256 and file.size == status.st_size:
+                    make_read_only(path, status)
+                    actual[file.path] = file
+                else:
                     digest = self._unshare_file(path, status, learned)
                     actual[path[start:]] = OwnedFile(path[start:], digest, status.st_size)
 
@@ -166,12 +190,12 @@ class _Unsharer:
         return actual
 
     def _unshare_file(self, path: str, status: os.stat_result, learned: dict[str, str]) -> str:
-        if status.st_nlink == 1:
-            return sha256_of(path)
-        if status.st_size < _SMALLEST_LINKED or not _is_binary(path):
-            return _replace_with_copy(path, status)
-        with contextlib.suppress(PermissionError):  # in a shared home, the cached file may be a colleague's
-            os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
+        if not self._is_base:
+            if status.st_nlink == 1:
+                return sha256_of(path)
+            if status.st_size < _SMALLEST_LINKED or not _is_binary(path):
+                return _replace_with_copy(path, status)
+        make_read_only(path, status)
         if status.st_size < _SMALLEST_REMEMBERED:
             return sha256_of(path)
         identity = f"{os.path.basename(path)} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
@@ -179,6 +203,12 @@ class _Unsharer:
             return str(self._large.facts[identity])
         learned[identity] = sha256_of(path)
         return learned[identity]
+
+
+def make_read_only(path: str, status: os.stat_result) -> None:
+    if status.st_mode & 0o222:
+        with contextlib.suppress(PermissionError):  # in a shared home, the cached file may be a colleague's
+            os.chmod(path, stat.S_IMODE(status.st_mode) & ~0o222)
 
 
 def _is_binary(path: str) -> bool:
@@ -191,7 +221,7 @@ def _replace_with_copy(path: str, status: os.stat_result) -> str:
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as shared:
         os.unlink(path)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(status.st_mode))
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(status.st_mode) | 0o200)
         try:
             left = status.st_size
             while left > 0 and (block := shared.read(min(left, _BLOCK))):

@@ -13,7 +13,7 @@ import shutil
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,20 +21,15 @@ from accelenv.base import messages
 from accelenv.base.errors import MachineCannot
 from accelenv.base.files import sha256_of
 from accelenv.base.home import Home
-from accelenv.environments import as_installed, known_files, last_used, unlocked
+from accelenv.environments import as_installed, fingerprint, known_files, last_used, unlocked
 from accelenv.environments.as_installed import AsInstalled
-from accelenv.environments.inspection import packages, versions
+from accelenv.environments.inspection import LAYER_BASE, packages, versions
 from accelenv.environments.inspection.packages import OwnedFile, Package
 from accelenv.environments.store import RECEIPT, Environment
 from accelenv.model.lock import Lock
 from accelenv.project.workspace import Workspace
 
-# What accelenv, the installers and programs' caches leave in an environment, and no package lists.
-_NOBODYS_WORK = re.compile(
-    r"accelenv[\w.-]*|\.said-[\w-]+|\.lock|\.guard|CACHEDIR\.TAG|conda-meta|__clobbers__|var/cache|site-[a-z]+"
-    r"|(.*/)?(__pycache__|_accelenv_\w+\.pth)"
-)
-# What `python -m venv` and the site store make in a layer. Its other links lead into the site environment.
+# What makes a layer a virtual environment. Its other links lead into its base.
 _OF_A_LAYER = re.compile(r"pyvenv\.cfg|\.gitignore|lib64|bin/python[\d.]*")
 
 
@@ -68,24 +63,11 @@ def find(environment: Environment) -> Changes:
         return not (base and _belongs_to_layer(path, prefix, base.prefix, status.st_mtime_ns > began.ended))
 
     files = []
-    for path, status in _walk(prefix):
+    for path, status in fingerprint.walk(prefix):
         with contextlib.suppress(FileNotFoundError):  # a program's temporary file
             if status.st_ctime_ns > began.ended and is_changed(path, status):
                 files.append(path)
     return Changes(sorted(files), [each for each in installed if began.lacked(each)])
-
-
-def _walk(prefix: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Every file and link that could be someone's work. No link is followed."""
-    with contextlib.suppress(FileNotFoundError):
-        for entry in list(os.scandir(prefix / folder)):
-            if _NOBODYS_WORK.fullmatch(path := folder + entry.name):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(prefix, f"{path}/")
-            elif entry.is_symlink() or entry.is_file():
-                with contextlib.suppress(FileNotFoundError):
-                    yield path, entry.stat(follow_symlinks=False)
 
 
 def _differs(path: Path, status: os.stat_result, recorded: list[OwnedFile], installed_at: int) -> bool:
@@ -106,8 +88,9 @@ def _belongs_to_layer(path: str, layer: Path, base: Path, was_written: bool) -> 
     if _OF_A_LAYER.fullmatch(path):
         return True
     if (layer / path).is_symlink():
-        return any(map((layer / path).readlink().is_relative_to, (layer, base)))
-    # The site's scripts, copied with a first line that starts the layer's Python.
+        leads_to = (layer / path).readlink()
+        return LAYER_BASE in leads_to.parts or any(map(leads_to.is_relative_to, (layer, base)))
+    # The base's scripts, copied with a first line that starts the layer's Python.
     return os.path.dirname(path) == "bin" and not was_written
 
 
@@ -120,7 +103,7 @@ def warn_of_left_behind(lock: Lock, workspace: Workspace) -> None:
 
 def warn_of_move(old: Environment, new: Environment, project: Path | None, lock: Lock | None) -> None:
     """Say what was done by hand in the old environment, and isn't in the new one. That needn't be there yet."""
-    if old == new:
+    if old == new or fingerprint.is_unchanged(old.prefix):
         return
     try:
         changes = find(old)
@@ -192,7 +175,7 @@ def save(environment: Environment, home: Home) -> None:
 
 def _make_room(environment: Environment, spared: set[str]) -> None:
     """The records stay, so that `find` gives the same answer if this is cut short."""
-    for path, _ in sorted(_walk(environment.prefix)):  # bin/python goes early, and then it counts as absent
+    for path, _ in sorted(fingerprint.walk(environment.prefix)):  # bin/python goes early, and then it counts as absent
         if path not in spared and ".dist-info/" not in path:
             (environment.prefix / path).unlink()
     for folder, _, names in os.walk(environment.prefix, topdown=False):

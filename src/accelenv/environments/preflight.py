@@ -56,7 +56,7 @@ def require_floor(lock: Lock, system: System) -> None:
 def require_room(lock: Lock, held: Lease, environ: Mapping[str, str]) -> None:
     """A quota only gets a warning: the need is an estimate, and a soft limit may be passed for a while."""
     home, name = held.home, lock.target.name
-    needed, disk = room_needed(lock, home, _has_hard_links(held.scratch)), os.statvfs(home.root)
+    needed, disk = room_needed(lock, home, has_hard_links(held.scratch)), os.statvfs(home.root)
     if (free := disk.f_bavail * disk.f_frsize) < needed.bytes:
         raise MachineCannot(
             f"{name} needs {messages.size(needed.bytes)}, and {home.root} has {messages.size(free)} free.", _WAYS_OUT
@@ -104,14 +104,14 @@ def room_needed(lock: Lock, home: Home, hard_links: bool) -> Room:
 def wheels_to_download_early(lock: Lock, held: Lease) -> list[Wheel]:
     """Those that aren't cached. None on a disk without hard links, where that would take room for one more copy."""
     cached = _cached_wheels(held.home)
-    return [wheel for wheel in lock.wheels if wheel.pin not in cached] if _has_hard_links(held.scratch) else []
+    return [wheel for wheel in lock.wheels if wheel.pin not in cached] if has_hard_links(held.scratch) else []
 
 
 def _cached_wheels(home: Home) -> set[str]:
     return set(cache_entries.wheel_links(home).values())
 
 
-def _has_hard_links(folder: Path) -> bool:
+def has_hard_links(folder: Path) -> bool:
     (folder / "original").touch()
     try:
         (folder / "link").unlink(missing_ok=True)

@@ -12,7 +12,7 @@ import io
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,12 @@ from accelenv.environments.inspection.packages import OwnedFile, Package
 
 def measured(prefix: Path, found: list[Package]) -> dict[str, OwnedFile]:
     """These packages' files as they are, by path."""
-    paths = {file.path for package in found for file in package.files if not file.path.endswith(".pyc")}
+    return measured_paths(
+        prefix, {file.path for each in found for file in each.files if not file.path.endswith(".pyc")}
+    )
+
+
+def measured_paths(prefix: Path, paths: Iterable[str]) -> dict[str, OwnedFile]:
     return {
         path: OwnedFile(path, sha256_of(prefix / path), (prefix / path).stat().st_size)
         for path in paths

@@ -11,6 +11,7 @@ import glob
 import os
 import re
 import shutil
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from accelenv.base import messages, progress, signals
 from accelenv.base.errors import CheckFailed
 from accelenv.base.lease import Lease
 from accelenv.environments import fetching, hand_changes, source_builds, unlocked, users
-from accelenv.environments.inspection import files, packages, versions
+from accelenv.environments.inspection import files, layered, packages, versions
 from accelenv.environments.inspection.files import Damage
 from accelenv.environments.inspection.packages import Package
 from accelenv.environments.store import Environment
@@ -49,12 +50,16 @@ class Faults:
         return not self.to_remove and all(each.problem == "missing" for each in self.damage)
 
 
-def find_faults(lock: Lock, prefix: Path, *, thorough: bool) -> Faults:
-    """Only a `thorough` look reads the files, and objects to packages that were added by hand."""
-    installed = packages.installed(prefix)
+def find_faults(lock: Lock, prefix: Path, *, thorough: bool, of_others: Set[str] = frozenset()) -> Faults:
+    """Only a `thorough` look reads the files, and objects to packages that were added by hand.
+
+    `of_others` has the keys of a base's packages that only other projects use. They aren't judged.
+    """
+    everything = packages.installed(prefix)
+    installed = [each for each in everything if layered.key(each.kind, each.name) not in of_others]
     by_hand = unlocked.among(installed, lock, prefix) if thorough else versions.unlocked(lock, installed)
     to_remove = [each for each in by_hand if thorough or versions.locked_version(lock, each)]
-    staying = [each for each in installed if each not in to_remove]
+    staying = [each for each in everything if each not in to_remove]
     locked = [each for each in installed if each not in by_hand]
     locked_names = {each.name for each in locked}
     damage = [

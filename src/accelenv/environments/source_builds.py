@@ -135,7 +135,8 @@ class _Builder:
     def _build(self, package: Wheel) -> tuple[Path, kernels.Lack | None]:
         """The wheel, and why it lacks kernels that the target needs, if it does."""
         environ, folder = self._sources.environ, self._new_folder()
-        sites = [site_packages(each.prefix) for each in (self._environment, self._environment.base()) if each]
+        with_base = [each for each in (self._environment, self._environment.base()) if each]
+        sites = [site_packages(each.prefix) for each in with_base]
         cuda = _cuda_of_torch(sites) if package.build == "cuda" and self._lock.target.cuda else ""
         lack = kernels.no_nvcc(cuda) if cuda and not _has_nvcc(cuda, environ) else None
         if lack:
@@ -143,7 +144,7 @@ class _Builder:
         variables = {"PATH": environ.get("PATH", "")}
         conda = Conda(self._held, self._sources)
         variables |= _toolchain_variables(package, self._lock, "" if lack else cuda, sites, conda)
-        variables["PATH"] = f"{self._environment.prefix}/bin:{variables['PATH']}"
+        variables["PATH"] = ":".join([*(f"{each.prefix}/bin" for each in with_base), variables["PATH"]])
         variables["MAX_JOBS"] = self._sources.environ.get("MAX_JOBS") or str(min(usable_cores(), 8))
         source = self._source(package)
         build = ["build", "--wheel", "--no-sources", "--out-dir", str(folder), str(source)]
@@ -265,7 +266,7 @@ def _architectures(lock: Lock, environ: Mapping[str, str]) -> str:
 
 
 def _cuda_of_torch(sites: list[Path]) -> str:
-    """Empty if it is built for none. A layer's torch is in its site environment."""
+    """Empty if it is built for none. A layer's torch is in its base."""
     text = next((path.read_text() for site in sites for path in site.glob("torch/version.py")), "")
     found = re.search(r"""^cuda\b.*= *['"](\d+\.\d+)""", text, re.MULTILINE)
     return found[1] if found else ""

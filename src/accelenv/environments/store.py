@@ -1,6 +1,7 @@
 """The environments in a home. One counts as present only once its receipt is written.
 
-Each project has environments of its own, so that what is installed or edited in one reaches nobody else.
+Each project has environments of its own, so that what is installed or edited in one reaches nobody else. They are thin
+layers over read-only bases, which projects share.
 """
 
 from __future__ import annotations
@@ -129,18 +130,23 @@ class Environment(NamedTuple):
 
     @property
     def offer_path(self) -> Path:
-        """In a site store, the list of its packages."""
+        """In a base, the list of its packages."""
         return self.prefix / "accelenv-site.json"
 
     def is_offered(self) -> bool:
         return os.path.exists(self.offer_path) and self.receipt() is not None
 
     def base(self) -> Environment | None:
-        """The site environment that this one is a layer over, which may be gone by now."""
+        """The base that this one is a layer over, which may be gone by now."""
         try:
             return Environment((self.prefix / LAYER_BASE).readlink())
         except OSError:
             return None
+
+    @property
+    def is_shared_base(self) -> bool:
+        """Whether it is a home's base. A site's is an ordinary environment of its administrator."""
+        return self.prefix.parent == Home(self.prefix.parent.parent).bases
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):  # the home may be read-only
@@ -172,8 +178,16 @@ def _is_shipped(lock: Lock, workspace: Workspace) -> bool:
 
 
 def all_environments(home: Home) -> list[Environment]:
+    return environments_in(home.environments)
+
+
+def all_bases(home: Home) -> list[Environment]:
+    return environments_in(home.bases)
+
+
+def environments_in(folder: Path) -> list[Environment]:
     # By the form of the name: ACCELENV_HOME could be a folder whose envs/ also holds other things.
-    return [Environment(path) for path in sorted(home.environments.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()]
+    return [Environment(path) for path in sorted(folder.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()]
 
 
 def complete_environments(home: Home, target_name: str) -> list[Environment]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from accelenv.base import mounts, process_table
 from accelenv.base.home import Home
 from accelenv.base.process_table import Process
-from accelenv.environments import queued_jobs, use_marks
+from accelenv.environments import bytecode, queued_jobs, use_marks
 from accelenv.environments.store import Environment
 from accelenv.environments.use_marks import UseMark
 
@@ -52,6 +52,8 @@ def all_barred(
     try:
         for each in environments:
             use_marks.set_bar(each, True)
+        for each in environments:
+            bytecode.wait_until_stopped(each)
         found = users_of_each(environments, home, jobs)
         for each in environments:
             if found[each]:  # it will stay, so nobody need wait for the others' removal

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from accelenv.base.errors import AccelenvError, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.textfiles import write_files
-from accelenv.environments import installer, use_marks
+from accelenv.environments import assembly, installer, use_marks
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
 from accelenv.jobs.description import Packages
@@ -58,12 +58,13 @@ class EarlierRuntime(NativeRuntime):
             raise MachineCannot(f"it was removed, and its local packages have changed: {', '.join(changed)}.")
         return runtime
 
-    def prepare(self, scrutiny: installer.Scrutiny | None = None, *, for_editors: bool = False) -> None:
+    def prepare(
+        self, scrutiny: installer.Scrutiny | None = None, *, for_editors: bool = False, own_copy: bool = False
+    ) -> None:
         lock, workspace, environment = self.lock, self.workspace, self.environment
         assert lock is not None
-        is_shared = environment.base() or environment.prefix.parent != workspace.home.environments
-        if self.missing() or not is_shared:
-            installer.install(lock, workspace, "sizes", at=environment)
+        if environment.prefix.parent == workspace.home.environments:  # and not the site's
+            assembly.install(lock, workspace, "sizes", at=environment)
             if workspace.project:
                 environment.claim_for(workspace.project.root.resolve())
         use_marks.enter(environment, workspace.home)

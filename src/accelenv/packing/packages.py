@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from accelenv.base import lease, messages, progress, resources
 from accelenv.base.errors import MachineCannot
 from accelenv.base.lease import Lease
-from accelenv.environments import installer, packed, source_builds
+from accelenv.environments import assembly, packed, source_builds
 from accelenv.environments.store import Environment
 from accelenv.hardware.system import this_system
 from accelenv.knowledge.platforms import Platform, version_numbers
@@ -57,7 +57,7 @@ def other_wheels(lock: Lock, workspace: Workspace, sources: Sources) -> dict[str
     built = [wheel for wheel in wanted if wheel.build or wheel.git]
     builder = _lock_to_build_with(lock, built, workspace) if built else lock
     # A build may import the locked packages, so it needs them installed.
-    environment = installer.install(builder, workspace) if built else Environment.of(lock, workspace)
+    environment = assembly.install(builder, workspace) if built else Environment.of(lock, workspace)
     with lease.hold(workspace.home) as held:
         files = {wheel: source_builds.wheel_file(builder, wheel, environment, held, sources) for wheel in wanted}
     if compiled := [wheel.name for wheel in built if not files[wheel].name.endswith("-none-any.whl")]:

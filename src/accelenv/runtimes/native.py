@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from accelenv.base import messages
 from accelenv.base.home import Home
-from accelenv.environments import known_projects, last_used, use_marks
+from accelenv.environments import fingerprint, known_projects, last_used, use_marks
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.model.targets import Target
@@ -58,11 +58,11 @@ class NativeRuntime(PythonRuntime):
     def missing(self) -> str:
         return "" if self.environment.receipt() else f"accelenv install {self.request.target.name}"
 
-    def prepare(self, scrutiny: Scrutiny | None = None, *, for_editors: bool = False) -> None:
+    def prepare(self, scrutiny: Scrutiny | None = None, *, for_editors: bool = False, own_copy: bool = False) -> None:
         """Install the environment unless it is there. Inside an image it always is.
 
         With a `scrutiny`, one that is there is examined that closely, and its lock must be fresh.
-        `for_editors` turns the project's .venv to this target, even from another.
+        `for_editors` turns the project's .venv to this target, even from another. An `own_copy` has no base.
         """
         workspace = self.workspace
         if self.lock and not workspace.image_target:
@@ -72,11 +72,11 @@ class NativeRuntime(PythonRuntime):
                     self.environment = Environment.claimed(self.lock, workspace)
             is_new, last = bool(self.missing()), last_used.find(self.lock, workspace)
             if scrutiny or is_new:
-                from accelenv.environments import site_store
+                from accelenv.environments import assembly
                 from accelenv.project.settings import warn_of_apt_packages
 
                 warn_of_apt_packages(workspace.project, self.request.target.name)
-                self.environment = site_store.install(self.lock, workspace, scrutiny or "receipt")
+                self.environment = assembly.install(self.lock, workspace, scrutiny or "receipt", own_copy=own_copy)
             while not _enter(self.environment, workspace):  # it was removed or rebuilt just now
                 if self.missing():
                     self.prepare("receipt", for_editors=for_editors)
@@ -94,7 +94,7 @@ class NativeRuntime(PythonRuntime):
             of_editors = dot_venv.keep_up(target, environment, workspace, is_new=is_new, is_asked=for_editors)
             last_used.note(target.name, environment, workspace)
         for old in dict.fromkeys((last, of_editors)):
-            if old and old != environment and os.path.exists(old.prefix):
+            if old and old != environment and os.path.exists(old.prefix) and not fingerprint.is_unchanged(old.prefix):
                 from accelenv.environments import hand_changes
 
                 hand_changes.warn_of_move(old, environment, workspace.owner, self.lock)

@@ -1,4 +1,4 @@
-"""The record by which a layer says which packages of a site environment are also its own."""
+"""The record by which a layer says which packages of its base are also its own."""
 
 from __future__ import annotations
 
@@ -22,3 +22,8 @@ def shown(prefix: Path) -> set[str]:
             require_format(number, FORMAT, prefix / RECORD)
             return set(map(str, names))
     raise BadInput(f"{prefix / RECORD} is damaged.", remedy)
+
+
+def own_wheels(prefix: Path) -> dict[str, str]:
+    """The SHA-256 of each wheel that the layer holds itself."""
+    return dict(read_json(prefix / RECORD).get("wheels", {}))

@@ -6,7 +6,7 @@ import binascii
 import csv
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from email.parser import HeaderParser
 from itertools import takewhile
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from accelenv.environments.inspection import LAYER_BASE
+from accelenv.environments.inspection import site_packages as site_packages
 from accelenv.knowledge.names import canonical_name
 
 
@@ -34,27 +35,25 @@ class Package:
     record: str = ""  # its file in conda-meta, or its .dist-info folder, relative to the prefix
 
 
-def site_packages(prefix: Path) -> Path:
-    # conda adds lib/python3.1 as a link to lib/python3.12.
-    found = [path for path in sorted(prefix.glob("lib/python3*/site-packages")) if not path.parent.is_symlink()]
-    return found[0] if found else prefix / "lib/python3/site-packages"
-
-
-def installed(prefix: Path, sites: Sequence[Path] = (), *, with_base: bool = True) -> list[Package]:
+def installed(
+    prefix: Path, sites: Sequence[Path] = (), *, with_base: bool = True, without: Set[str] = frozenset()
+) -> list[Package]:
     """List the conda packages, and the wheels in `sites`, which defaults to the prefix's site-packages.
 
-    A package whose record can't be read is left out, so it is reported as missing.
+    `without` has records that needn't be read. A package whose record can't be read is left out, so it is reported
+    as missing.
     """
     conda = list(filter(None, map(_conda_package, sorted(prefix.glob("conda-meta/*.json")))))
     from_conda = {os.path.dirname(file.path) for package in conda for file in package.files if "-info/" in file.path}
     folders = [folder for site in sites or [site_packages(prefix)] for folder in sorted(site.glob("*.dist-info"))]
-    wheels = (_wheel(path, prefix) for path in folders if os.path.relpath(path, prefix) not in from_conda)
+    passed_over = from_conda | without
+    wheels = (_wheel(path, prefix) for path in folders if os.path.relpath(path, prefix) not in passed_over)
     own = conda + list(filter(None, wheels))
     return own + _of_base(prefix, own) if with_base and (prefix / LAYER_BASE).is_symlink() else own
 
 
 def _of_base(layer: Path, own: list[Package]) -> list[Package]:
-    """The packages that a layer takes from its site environment, with their paths through its link to that."""
+    """The packages that a layer takes from its base, with their paths through its link to that."""
     # Late, because this module also runs in other people's images, which get only a few of accelenv's files.
     from accelenv.environments.inspection import layered
 
