@@ -206,7 +206,9 @@ def _variables(target: Target, environment: Environment, workspace: Workspace) -
     return fixed, {name: value for name, value in defaults.items() if name not in fixed}
 
 
-def _script(folder: Path, interpreter: str, programs: list[str], target: Target, environment: Environment, workspace: Workspace) -> str:
+def _script(
+    folder: Path, interpreter: str, programs: list[str], target: Target, environment: Environment, workspace: Workspace
+) -> str:
     fixed, defaults = _variables(target, environment, workspace)
     exports = [
         f'export {name}={shlex.quote(value)}"${{{name}:+:${name}}}"'
