@@ -23,7 +23,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import FrameType, ModuleType
 from typing import Any
 
-KEYWORDS = ("name", "version", "install_requires", "extras_require", "python_requires", "setup_requires", "pbr")
+KEYWORDS = (
+    *("name", "version", "install_requires", "extras_require", "python_requires", "setup_requires", "pbr"),
+    *("description", "entry_points", "scripts", "package_dir", "packages", "py_modules", "use_scm_version"),
+)
 UNKNOWN_TEXT = "<unknown>"
 ANY_VERSION = "2.99.0"  # the __version__ of every stand-in
 
@@ -97,6 +100,8 @@ def _plain(value: Any) -> Any:
     """The value as JSON takes it, or None if a part of it is unknown."""
     if isinstance(value, Unknown):
         return None
+    if isinstance(value, bool):
+        return value
     if isinstance(value, dict):
         return {str(key): _plain(each) for key, each in value.items() if key != "_spoiled"}
     if isinstance(value, str) or not hasattr(value, "__iter__"):

@@ -70,6 +70,11 @@ class Home(NamedTuple):
         return self.root / "snapshots"
 
     @property
+    def own_code(self) -> Path:
+        """The metadata and console scripts of projects' own packages."""
+        return self.root / "own-code"
+
+    @property
     def cache(self) -> Path:
         # On the same filesystem as the environments, which hard-link their files from it.
         return self.root / "cache"

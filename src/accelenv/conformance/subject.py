@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -15,6 +14,8 @@ from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.knowledge.names import canonical_name, is_core, is_gpu_runtime
 from accelenv.model.lock import Lock
+from accelenv.repository import layout
+from accelenv.repository.package_folder import PackageFolder
 
 # Distributions that hold the same module under another name.
 _OTHER_SPELLINGS = re.compile(r"(?<=^tensorflow)-(cpu|gpu|macos|aarch64|intel)$|(?<=^nvidia-cuda-nvcc)-cu\d+$")
@@ -28,10 +29,12 @@ _STRAYS |= {"test", "testing", "tests", "tools"}
 _LOADED_BY_TENSORFLOW = {"tensorflow-io-gcs-filesystem"}
 
 
-def describe(lock: Lock, prefix: Path, library_path: str, *, in_image: bool, project: Path | None) -> dict[str, Any]:
-    """`library_path` is the LD_LIBRARY_PATH of a plain `run`, and `project` the project's root."""
+def describe(
+    lock: Lock, prefix: Path, library_path: str, *, in_image: bool, project: Path | None, folders: Sequence[str] = ()
+) -> dict[str, Any]:
+    """`library_path` is the LD_LIBRARY_PATH of a plain `run`. `project` is the root, and `folders` hold its code."""
     target, installed = lock.target, packages.installed(prefix)
-    direct = importables(lock, installed, project)
+    direct = importables(lock, installed, project, folders)
     return {
         "target": target.name,
         "fitted": lock.fitted,
@@ -133,13 +136,15 @@ class Importable(NamedTuple):
     why_not: str = ""  # why there is nothing to import
 
 
-def importables(lock: Lock, installed: list[Package], root: Path | None) -> dict[str, Importable]:
+def importables(
+    lock: Lock, installed: list[Package], root: Path | None, folders: Sequence[str] = ()
+) -> dict[str, Importable]:
     """Return what to import for each direct dependency in the lock. `root` is the project's, if it is at hand."""
     found = {}
     imported_in_place = {wheel.name: wheel.path for wheel in lock.wheels if wheel.build == "none"}
     for name in _locked_names(lock):
         if name in imported_in_place:
-            found[name] = _in_the_project(name, imported_in_place[name], lock.import_paths, root)
+            found[name] = _in_the_project(name, imported_in_place[name], root, folders)
         elif name in _LOADED_BY_TENSORFLOW:
             found[name] = Importable(why_not=f"TensorFlow loads {name} itself, and a second load fails")
         elif modules := modules_of(name, _installed_files(name, lock, installed)):
@@ -197,16 +202,16 @@ def _named_like(name: str, modules: list[str]) -> list[str]:
     return [module for module in modules if canonical_name(module) == name]
 
 
-def _in_the_project(name: str, path: str, import_paths: Sequence[str], root: Path | None) -> Importable:
+def _in_the_project(name: str, path: str, root: Path | None, folders: Sequence[str]) -> Importable:
     """A local package has no installed files. Only its main module is taken, since the others may be scripts."""
     if root is None:
         return Importable(why_not=f"{name} is imported from the project's folder, which isn't here")
-    folders = [Path(os.path.normpath(root / each)) for each in import_paths]
-    own = [folder for folder in folders if folder.is_relative_to(os.path.normpath(root / path))]
-    packages = [file.parent.name for folder in own for file in folder.glob("*/__init__.py")]
+    found = layout.read(PackageFolder(root / path, environ=None), name)
+    own = [root / path / each for each in found.folders]
+    packages = [*found.renamed, *(file.parent.name for folder in own for file in folder.glob("*/__init__.py"))]
     packages = [package for package in packages if package.isidentifier() and package not in _STRAYS]
     single_files = [file.stem for folder in own for file in folder.glob("*.py")]
     modules = _named_like(name, packages + single_files) or packages
     if len(modules) != 1:
         return Importable(why_not=f"the folder of {name} doesn't show which module is its main one")
-    return Importable(modules, list(map(str, folders)))
+    return Importable(modules, list(folders))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -76,8 +75,7 @@ class AddressedPackages:
             return package._replace(wheel=local_sources.locked(package.wheel, self._root))
         # With nothing to compile it is imported from where it is, so that an edit takes effect at once.
         wheel = package.wheel._replace(build="none", sha256=hashlib.sha256(package.wheel.pin.encode()).hexdigest())
-        import_path = posixpath.normpath(f"{text}/{package.metadata.import_folder}")
-        return package._replace(wheel=wheel, import_path=import_path)
+        return package._replace(wheel=wheel, import_path=text)
 
     def _of_file(self, file: Path, wheel: Wheel) -> AddressedPackage:
         if file.suffix != ".whl":

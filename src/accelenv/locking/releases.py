@@ -205,4 +205,4 @@ def metadata_of_wheel(file: Path) -> SourcePackage:
         raise BadInput(f"{file.name} is not a wheel.", "Check the address.") from None
     fields = PathDistribution(info).metadata
     requires, extras = fields.get_all("Requires-Dist", []), fields.get_all("Provides-Extra", [])
-    return SourcePackage(name, str(version), requires, extras, ",".join(fields.get_all("Requires-Python", [])), [], ".")
+    return SourcePackage(name, str(version), requires, extras, ",".join(fields.get_all("Requires-Python", [])), [])

@@ -189,7 +189,6 @@ class SourcePackage(NamedTuple):
     extras: list[str]
     requires_python: str
     build_requires: list[str]
-    import_folder: str  # what to put on PYTHONPATH to import it unbuilt, relative to its folder: "." or "src"
 
 
 class Options(NamedTuple):

@@ -15,6 +15,8 @@ from accelenv.project import lock_file
 VARIABLE = "ACCELENV_PROJECT"
 NONE = "none"  # as its value: no project, wherever the command stands
 FORMAT = 2
+# The two folders of a project's own installation. own_package.py fills them.
+METADATA, PROGRAMS = "accelenv-metadata", "bin"
 
 
 class Project(NamedTuple):
@@ -55,15 +57,17 @@ class Project(NamedTuple):
         return re.sub(r"[^a-z0-9]+", "-", str(named).lower())[:60].strip("-") or "project"
 
     @property
-    def import_paths(self) -> list[str]:
-        """The folders of the project's own code, relative to its root.
-
-        They go on PYTHONPATH and aren't installed, so that an edit needs no install.
-        """
-        paths = self.table.get("paths", ["src" if (self.root / "src").is_dir() else "."])
-        if not isinstance(paths, list) or not all(isinstance(each, str) for each in paths):
+    def paths(self) -> list[str] | None:
+        """The folders of its own code that the settings name, relative to its root. own_package.py finds the rest."""
+        paths = self.table.get("paths")
+        if paths is not None and not (isinstance(paths, list) and all(isinstance(each, str) for each in paths)):
             raise BadInput(f"`paths` in {self.pyproject} is not a list of folders.", 'Write it as `paths = ["src"]`.')
-        return paths
+        return None if paths is None else list(paths)
+
+    @property
+    def import_paths(self) -> list[str]:
+        """A rough guess, for a dev container's settings."""
+        return ["src" if (self.root / "src").is_dir() else "."] if self.paths is None else self.paths
 
 
 def find(named: str | None, folder: Path | None) -> Project | None:

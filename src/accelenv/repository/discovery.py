@@ -14,7 +14,7 @@ from accelenv.base.textfiles import read_package_list, read_text
 from accelenv.knowledge.packages import PYPI_NAMES
 from accelenv.model.requirement import Requirement
 from accelenv.model.targets import BACKENDS
-from accelenv.repository import conda_file, formats, lines, other_locks, package, pyproject, setup_files
+from accelenv.repository import conda_file, formats, lines, other_locks, package, pyproject, setup_call
 from accelenv.repository.contents import Contents, Item, relative
 
 _MOST_TRUSTED_FIRST = ("pixi", "pyproject", "conda", "requirements", "setup", "Pipfile", "lock")
@@ -250,7 +250,7 @@ def _may_declare(path: Path, family: str) -> bool:
         return bool(is_likely) and conda_file.is_environment(text)
     if family == "setup":
         text = read_text(path)
-        is_packaging = path.suffix == ".cfg" or setup_files.is_packaging(text)
+        is_packaging = path.suffix == ".cfg" or setup_call.is_packaging(text)
         return is_packaging and bool(re.search(r"install[_-]requires|extras[_-]require|setup\(\s*\*\*", text))
     return True
 

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import configparser
-import json
 import re
-import sys
-import tempfile
-import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import packaging
-
-from accelenv.base import processes, resources
-from accelenv.base.limits import LARGEST_FILE, MOST_VALUES, PastLimit
+from accelenv.base.limits import LARGEST_FILE
 from accelenv.base.textfiles import read_ini, read_merged_text, read_package_list, read_text
-from accelenv.repository import lines, markers
-from accelenv.repository.contents import Contents, Item, LeftOut, Spot, as_list
+from accelenv.repository import lines, markers, setup_call
+from accelenv.repository.contents import Contents, Item, LeftOut, Spot
 from accelenv.repository.requirements import RequirementLines
 
-SECONDS_TO_RUN = 30
 KEYWORDS = ("name", "version", "install_requires", "extras_require", "python_requires", "setup_requires")
 
 
@@ -31,15 +21,12 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
     """With no `environ`, nothing is run."""
     text, spot = read_merged_text(path), Spot(root, path)
     contents = Contents(files=[path], has_extensions=has_extensions(text))
-    try:
-        given = _written_arguments(text)
-    except TooManyValues:
-        raise PastLimit(spot.place, f"gives setup() over {MOST_VALUES:,} values") from None
+    given = setup_call.written(text, spot.place, KEYWORDS, ["install_requires"])
     reason, opened = "", []
-    if not is_packaging(text):
+    if not setup_call.is_packaging(text):
         given, reason = None, "it doesn't use setuptools"
     elif environ is not None and (given is None or None in given.values()):
-        answer = _run(path, text, environ)
+        answer = setup_call.recorded(path, text, environ)
         reason, opened = answer["problem"], [Path(name) for name in answer["opened"]]
         if answer["arguments"] is not None:
             given = {
@@ -47,7 +34,7 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
             }
     arguments = given or {}
     contents.name, contents.version = str(arguments.get("name") or ""), str(arguments.get("version") or "")
-    contents.build_requires = list(_strings(arguments.get("setup_requires")))
+    contents.build_requires = list(setup_call.strings(arguments.get("setup_requires")))
     places = _Places(spot, text, opened, contents)
 
     def unknown(key: str) -> Item:
@@ -58,7 +45,7 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
         if value is None:
             return [unknown(key)]
         reader = RequirementLines(contents)
-        return [item for line in _strings(value) for item in reader.of_line(line, places.of(line, key))]
+        return [item for line in setup_call.strings(value) for item in reader.of_line(line, places.of(line, key))]
 
     if isinstance(arguments.get("python_requires"), str):
         contents.items += lines.python(arguments["python_requires"], places.of("python_requires"))
@@ -74,33 +61,6 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
     elif "extras_require" in arguments and environ is not None:
         contents.items.append(LeftOut(places.of("extras_require").place, "the extras, which can't be worked out"))
     return contents
-
-
-def _strings(value: Any) -> Iterator[str]:
-    """setuptools takes lines of text, or lists of them, with comments."""
-    for each in as_list(value):
-        if isinstance(each, list):
-            yield from _strings(each)
-        else:
-            yield from filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in str(each).split("\n")))
-
-
-def _run(path: Path, text: str, environ: Mapping[str, str]) -> dict[str, Any]:
-    script = resources.GUEST_PACKAGE / "record_setup.py"
-    libraries = Path(packaging.__file__).parent.parent
-    with tempfile.TemporaryDirectory(prefix="accelenv-setup-") as scratch:
-        Path(scratch, "source").write_text(text, encoding="utf-8")
-        command: processes.Command = [sys.executable, "-ISB", "-Xutf8", script, path.absolute(), scratch, libraries]
-        quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), processes.DEVNULL)
-        try:
-            with processes.started(command, environ, own_group=True, grace=0, cwd=path.parent, **quiet) as child:
-                child.wait(SECONDS_TO_RUN)
-            return dict(json.loads(Path(scratch, "answer").read_text(encoding="utf-8")))
-        except processes.TimeoutExpired:
-            problem = f"it ran for over {SECONDS_TO_RUN} seconds"
-        except (OSError, ValueError):
-            problem = "it ended before calling setup()"
-    return {"arguments": None, "problem": problem, "opened": []}
 
 
 class _Places:
@@ -127,103 +87,8 @@ class _Places:
         return self._spot
 
 
-class TooManyValues(Exception):
-    """Variables that each repeat the one before can stand for billions."""
-
-
-def is_packaging(text: str) -> bool:
-    """Some repositories have a setup.py that downloads data or prepares a machine. That one is never run."""
-    return bool(re.search(r"\b(setuptools|distutils|skbuild)\b", text) and re.search(r"\bsetup\b", text))
-
-
 def has_extensions(text: str) -> bool:
     return bool(re.search(r"""(?m)^[^#\n]*\b(ext_modules|rust_extensions)["'\]]* *[=:](?! *(\[\]|None))""", text))
-
-
-def _written_arguments(text: str) -> dict[str, Any] | None:
-    """The arguments of setup(), with None for each that is computed. None if the call can't be found."""
-    tree = _parsed(text)
-    nodes = list(ast.walk(tree)) if tree else []
-    calls = [node for node in nodes if isinstance(node, ast.Call) and _last_name(node.func) == "setup"]
-    if not calls:
-        return None
-    if len(calls) > 1:  # which of them counts is decided as it runs
-        return dict.fromkeys(["install_requires"])
-    constants = _constants(nodes)
-    found: dict[str, Any] = {}
-    for keyword in calls[0].keywords:
-        if keyword.arg is None:  # **options
-            found = dict.fromkeys(["install_requires"]) | found
-        elif keyword.arg == "pbr":  # which takes them from this file
-            found["pbr"] = True
-        elif keyword.arg in KEYWORDS:
-            try:
-                found[keyword.arg] = _Evaluator(constants).value(keyword.value)
-            except (ValueError, TypeError, KeyError, RecursionError):
-                found[keyword.arg] = None
-    return found
-
-
-def _parsed(text: str) -> ast.Module | None:
-    without_python_2 = re.sub(r"(?m)^([ \t]*)(print|exec) +[^(\s].*", r"\1pass", text)
-    for source in (text, without_python_2):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return ast.parse(source)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue
-    return None
-
-
-def _last_name(node: ast.expr) -> str:
-    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
-
-
-def _constants(nodes: list[ast.AST]) -> dict[str, ast.expr]:
-    """The variables that are set once, and that nothing can change: they are used only in setup()'s own arguments."""
-    assignments = [node for node in nodes if isinstance(node, ast.Assign)]
-    values = {_last_name(node.targets[0]): node.value for node in assignments}
-    calls = (node for node in nodes if isinstance(node, ast.Call) and _last_name(node.func) == "setup")
-    waiting, harmless = [keyword.value for call in calls for keyword in call.keywords], set[ast.AST]()
-    while waiting:
-        if (node := waiting.pop()) not in harmless:
-            harmless.add(node)
-            if isinstance(node, ast.Name) and node.id in values:
-                waiting.append(values[node.id])
-            elif isinstance(node, ast.BinOp | ast.List | ast.Tuple | ast.Dict):
-                waiting += (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    stored = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
-    used_elsewhere = {node.id for node in names if isinstance(node.ctx, ast.Load) and node not in harmless}
-    return {
-        name: value
-        for name, value in values.items()
-        if stored[name] == 1 and (name not in used_elsewhere or isinstance(value, ast.Constant))
-    }
-
-
-class _Evaluator:
-    def __init__(self, constants: dict[str, ast.expr]) -> None:
-        self._constants = constants
-        self._values = self._characters = 0
-
-    def value(self, node: ast.expr) -> Any:
-        self._values += 1
-        if self._values > MOST_VALUES or self._characters > LARGEST_FILE:
-            raise TooManyValues
-        if isinstance(node, ast.Name):
-            return self.value(self._constants[node.id])
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            return self.value(node.left) + self.value(node.right)
-        if isinstance(node, ast.List | ast.Tuple):
-            return [self.value(each) for each in node.elts]
-        if isinstance(node, ast.Dict):
-            pairs = zip(node.keys, node.values, strict=True)
-            return {self.value(key or value): self.value(value) for key, value in pairs}
-        literal = ast.literal_eval(node)
-        self._characters += len(str(literal))
-        return literal
 
 
 def read_cfg(path: Path, root: Path) -> Contents:

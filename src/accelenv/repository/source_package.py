@@ -15,8 +15,9 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Fault, Requirement, SourcePackage
-from accelenv.repository import lines, markers, package, setup_files
+from accelenv.repository import layout, lines, markers, own_version, package, setup_files
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
+from accelenv.repository.package_folder import PackageFolder
 
 _COMPILING_TOOLS = {"cython", "maturin", "setuptools-rust", "scikit-build", "scikit-build-core", "meson-python"}
 _COMPILING_TOOLS |= {"pybind11", "nanobind", "cmake"}
@@ -52,7 +53,6 @@ def read(folder: Path, environ: Mapping[str, str]) -> SourcePackage:
         extras=sorted({*contents.extras, *map(canonicalize_name, headers.get_all("Provides-Extra", []))}),
         requires_python=",".join(dict.fromkeys(pythons)) or _python_of(headers, folder),
         build_requires=list(dict.fromkeys(declared.build_requires)),
-        import_folder=_import_folder(folder),
     )
 
 
@@ -150,20 +150,9 @@ def _version(text: str) -> str:
 
 
 def _version_in_code(folder: Path, name: str) -> str:
-    """Where a `dynamic` version is nearly always kept."""
-    module = folder / _import_folder(folder) / canonicalize_name(name).replace("-", "_")
-    for file in ("__init__.py", "version.py", "_version.py", "__version__.py", "__about__.py"):
-        text = read_text(module / file) if (module / file).is_file() else ""
-        if found := re.search(r"""(?m)^__version__(?:: str)? *= *["']([^"']+)["']""", text):
-            return found[1]
-    return ""
-
-
-def _import_folder(folder: Path) -> str:
-    source = folder / "src"
-    has_code = any(source.glob("*/*.py")) or any(source.glob("*.py"))
-    if not has_code or (source / "__init__.py").exists():
-        return "."
-    beside = {path.parent.name for path in folder.glob("*/__init__.py")}
-    beside -= {"test", "tests", "docs", "examples", "scripts", "tools", "benchmarks"}
-    return "src" if any(source.glob("*/__init__.py")) or not beside else "."
+    """Nothing is run, and a file that only the build would trip over doesn't matter."""
+    files = PackageFolder(folder, None)
+    try:
+        return own_version.stated(files, layout.read(files, name))
+    except BadInput:
+        return ""

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
-import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,10 +14,8 @@ from accelenv.hardware.fit import require_device
 from accelenv.hardware.gpus import Gpus
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import isolation
+from accelenv.runtimes import isolation, own_code
 from accelenv.runtimes import keras_backend as backends
-
-_PROJECT_PATH = "ACCELENV_PROJECT_PATH"
 
 
 class Request(NamedTuple):
@@ -74,11 +69,8 @@ def variables(
         target,
         {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **of_files, **environ},
     )
-    # If this runs inside another project's `run`, that project's folders must not come along.
-    outer = chosen.pop(_PROJECT_PATH, "").split(":")
-    of_project = project_folders(workspace, target) if request.with_project_code else []
-    own_folders = [each for each in chosen.get("PYTHONPATH", "").split(":") if each and each not in outer] + of_project
-    isolation.set_path(chosen, _PROJECT_PATH, of_project)
+    own_code.enter(chosen, project_folders(workspace, target) if request.with_project_code else [])
+    own_folders = list(filter(None, chosen.get("PYTHONPATH", "").split(":")))
     if request.device_kind == "cpu" and accelerator.hiding_startup:
         own_folders.insert(0, str(resources.GUEST_PACKAGE / accelerator.hiding_startup))
     isolation.set_path(chosen, "PYTHONPATH", [*own_folders, str(resources.GUEST_PACKAGE / "on_path")])
@@ -108,19 +100,10 @@ def _variables_of_files(workspace: Workspace, environment: Environment, environ:
 
 
 def project_folders(workspace: Workspace, target: Target) -> list[str]:
-    project = workspace.enclosing_project
-    if project is None:
-        return []
-    paths = (*project.import_paths, *workspace.locks.import_paths(target.name))
-    folders = (os.path.normpath(project.root / each) for each in paths)
-    return [_link_to(each, workspace) if os.pathsep in each else each for each in folders]
+    """For sys.path. One for which `own_code.is_metadata` holds belongs at its front, and the others at its end."""
+    return own_code.folders(workspace, target.name)
 
 
-def _link_to(folder: str, workspace: Workspace) -> str:
-    """PYTHONPATH has no way to hold a colon, so such a folder is reached through a link in the home."""
-    link = workspace.home.root / "links" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-    if not link.is_symlink():
-        link.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):  # another `run` was first
-            link.symlink_to(folder)
-    return str(link)
+def project_programs(workspace: Workspace, target: Target) -> list[str]:
+    """The folders of the project's console scripts. Each is a Python script that asks for the `python` on PATH."""
+    return own_code.programs(project_folders(workspace, target))

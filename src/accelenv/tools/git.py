@@ -147,3 +147,20 @@ def committed_text(path: Path) -> str:
     """The file at the current commit, with Unix line ends, even if its folder is gone. Empty if git doesn't have it."""
     folder = next(each for each in path.parents if each.is_dir())
     return decoded(ask(folder, "show", f"HEAD:./{path.relative_to(folder)}") or b"")
+
+
+def last_release(folder: Path) -> tuple[str, int, str] | None:
+    """The nearest tag with a number, which may be empty, the count of commits since, and the current commit."""
+    if described := _line(ask(folder, "describe", "--tags", "--long", "--abbrev=9", "--match=*[0-9]*")):
+        tag, distance, commit = described.rsplit("-", 2)
+        return tag, int(distance), commit.removeprefix("g")
+    commit, count = head(folder) or "", _line(ask(folder, "rev-list", "--count", "HEAD"))
+    return ("", int(count), commit[:9]) if count else None
+
+
+def places_of_refs(folder: Path) -> list[str]:
+    """What changes with a commit, a checkout or a tag. A folder's path ends in a slash."""
+    branch = _line(ask(folder, "symbolic-ref", "--quiet", "HEAD")) or "HEAD"
+    names = ("HEAD", branch, "packed-refs", "refs/tags/", "reftable/")
+    answer = ask(folder, "rev-parse", *(word for name in names for word in ("--git-path", name)))
+    return [os.path.join(folder, line) for line in os.fsdecode(answer or b".git/HEAD").splitlines()]

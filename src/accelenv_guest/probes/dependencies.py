@@ -10,6 +10,6 @@ import sys
 def import_all(modules: list[str], folders: list[str]) -> None:
     """Import each module. `folders` are those of a local package that is imported from where it is."""
     # `python -m` put the suite's folder on the path, where its files could shadow the package.
-    sys.path[:] = [*folders, *(folder for folder in sys.path if folder != os.getcwd())]
+    sys.path[:] = [*(folder for folder in sys.path if folder != os.getcwd()), *folders]
     for name in modules:
         importlib.import_module(name)

@@ -1,11 +1,14 @@
-"""Starts the simulator, the step timer of `bench` or a job's help for JAX, in a program and each Python it starts.
+"""Makes the project's code importable, in a program and each Python it starts.
 
-`accelenv simulate`, `accelenv bench` and `accelenv step` put this folder on PYTHONPATH.
+It also starts a job's snapshot, the simulator, the step timer of `bench` or a job's help for JAX, if they are wanted.
 """
 
 import importlib.util
 import os
 import sys
+
+# After the standard library and site-packages, so that the project's folders hide neither.
+sys.path += [each for each in os.environ.get("ACCELENV_PROJECT_PATH", "").split(":") if each and each not in sys.path]
 
 # Load our package by its path. Its parent folder can be another Python's site-packages, so that stays off sys.path.
 if "accelenv_guest" not in sys.modules:

@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from accelenv.base.errors import BadInput
 from accelenv.model.requirement import git_key
 from accelenv.repository import dependencies as repository
-from accelenv.repository import markers, other_locks, setup_files, source_package
+from accelenv.repository import markers, other_locks, setup_call, source_package
 from accelenv.repository.discovery import discover
 
 PACKAGE = "[project]\nname = 'other'\n"
@@ -381,7 +381,7 @@ def test_setup_py_that_needs_torch_and_nvcc_is_read_and_changes_nothing(read, tm
 )
 def test_setup_py_that_cannot_be_told_is_a_fault(read, monkeypatch, body):
     if "sleep" in body:
-        monkeypatch.setattr(setup_files, "SECONDS_TO_RUN", 0.2)
+        monkeypatch.setattr(setup_call, "SECONDS_TO_RUN", 0.2)
     declared = read({"setup.py": f"from setuptools import setup\n{body}"})
     assert ([fault.text for fault in declared.faults], declared.entries) == (["install_requires"], [])
 

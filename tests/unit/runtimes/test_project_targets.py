@@ -182,10 +182,9 @@ def test_local_package_is_imported_from_the_project(tmp_path):
     lock = lock_with()
     lock = lock._replace(
         direct=["My_Lib"],
-        import_paths=["lib/src"],
         wheels=[Wheel("my-lib", "1", "0" * 64, "", path="lib", build="none")],
     )
-    assert subject.importables(lock, [], tmp_path) == {"my-lib": (["mine"], [str(tmp_path / "lib/src")], "")}
+    assert subject.importables(lock, [], tmp_path, ["lib/src"]) == {"my-lib": (["mine"], ["lib/src"], "")}
     assert "isn't here" in subject.importables(lock, [], None)["my-lib"].why_not
 
 

@@ -32,7 +32,7 @@ class SnapshotPlan(NamedTuple):
 
     root: str
     copy: str
-    paths: list[str]  # for PYTHONPATH
+    paths: list[str]  # as `plan.project_folders` gives them
     code: list[str]
     others: list[str]  # text that could also be an output
     links: Mapping[str, str] = {}  # for each path of a linked folder, the name of its copy

@@ -62,9 +62,10 @@ def import_folders(workspace: Workspace, target: Target) -> list[Path]:
     project = workspace.project
     if project is None:
         return []
-    return [
-        (project.root / each).resolve() for each in (*project.import_paths, *workspace.locks.import_paths(target.name))
-    ]
+    from accelenv.project import own_package
+
+    installation = own_package.installation(project, workspace.locks.import_paths(target.name), workspace.environ)
+    return [(project.root / each).resolve() for each in installation.sources]
 
 
 def root_for(workspace: Workspace, target: Target, folder: Path) -> Path:

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from accelenv.base import messages, resources
 from accelenv.base.errors import MachineCannot
+from accelenv.jobs.code import installed
 from accelenv.jobs.code.snapshot import HELD_BACK, MARKS, REPLACED, STARTED, Snapshot, SnapshotPlan, listed, mark_of
+from accelenv.runtimes import own_code
 from accelenv.runtimes.isolation import set_path
 
 _SCRIPT_PATH = r"[\w./+@-]*[\w+@-]\.(?:sh|bash)(?![\w./+@-])"
@@ -22,7 +24,7 @@ def enter(
     """Add to `variables`, and return the command. `python` is the environment's version."""
     plan = SnapshotPlan.read(job_folder)
     snapshot = Snapshot.stored(plan)
-    if snapshot is None:
+    if snapshot is None or not installed.is_whole(plan.paths):
         raise MachineCannot(f"The job's snapshot, {plan.copy}, is damaged or gone.", "Submit the job again.")
     marks = job_folder / MARKS
     for folder in (MARKS, REPLACED, HELD_BACK):
@@ -60,8 +62,8 @@ def leave(job_folder: Path) -> bool:
 
 def _set_variables(job_folder: Path, plan: SnapshotPlan, variables: dict[str, str], python: str) -> None:
     startup = str(resources.GUEST_PACKAGE / "startup")
-    inherited = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
-    set_path(variables, "PYTHONPATH", [startup, *inherited, *plan.paths])
+    own_code.enter(variables, plan.paths)
+    set_path(variables, "PYTHONPATH", [startup, *filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))])
     # `PYTHONPATH=. python train.py` would drop that folder, so a user site of the job's own names it too.
     user_base = job_folder / "python"
     site = user_base / f"lib/python{'.'.join(python.split('.')[:2])}/site-packages"
