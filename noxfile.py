@@ -309,7 +309,7 @@ def bench_lock(session: nox.Session) -> None:
 
 @nox.session(name="bench-add")
 def bench_add(session: nox.Session) -> None:
-    """Time `add` in a project with three targets."""
+    """Time `add`, going back to a lock, and a second project, beside uv."""
     tool(session, "python", "benchmarks/adding.py", *session.posargs)
 
 

@@ -56,9 +56,11 @@ class IndexSettings:
 
     @property
     def public(self) -> Index:
+        if self.main:
+            return self.main
         from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-        return self.main or Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
+        return Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
 
     @property
     def strategy(self) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 from accelenv.environments.store import Environment
 from support.command import snapshot
-from support.packages import SITE, add_conda, add_wheel
+from support.packages import SITE, add_conda, add_source, add_wheel
 from support.projects import Project
 
 TOOL = {
@@ -146,10 +146,10 @@ def test_conda_files_are_under_the_prefix_and_wheels_add_nothing_to_the_base(sit
     assert snapshot(layer.base().prefix) == before
 
 
-def test_a_wheel_may_not_hide_a_frameworks_file(site, pair):
-    add_wheel(site.index, "impostor", "1.0", files={"numpy/__init__.py": "v = 'impostor'\n"})
-    pair[0].accelenv("add", "impostor")
-    assert "overwrite each other" in pair[0].refuses("install", status=1)
+def test_a_built_package_may_not_hide_a_frameworks_file(site):
+    add_wheel(site.index, "numpy", "2.0", files={"fft.py": ""})
+    add_source(site.index, "fft", "1.0")
+    assert "overwrite each other" in project_with(site, "project", "numpy", "fft").refuses("install", status=1)
 
 
 def test_bytecode_is_compiled_after_the_install_and_keeps_nobody_from_removing(site):
