@@ -133,6 +133,7 @@ def test_pylock_installs_with_uv_and_has_wheels_for_what_conda_brings(project, s
 
 
 def test_pylock_gives_away_no_token(project, site):
+    add_wheel(site.index, "huge-gpu-library", "1.0")
     project.init()
     variables = {"PIP_INDEX_URL": f"{site.mirror.url}/tok/sekret/simple"}
     (site.mirror.folder / "tok").mkdir(exist_ok=True)
