@@ -147,8 +147,9 @@ def test_installed_environment_is_found_under_its_name(accelenv, tiny_prefix, ti
     receipt = (tiny_prefix / "accelenv.json").read_text()
     assert path_from(accelenv("run", "tiny", *PREFIX)) == path_from(accelenv("install", "tiny")) == tiny_prefix
     assert accelenv("run", "tiny", "--", "printenv", "ENGINE_DATA").stdout == f"{tiny_prefix}/share\n"
-    editors = [Path.cwd() / ".venv/bin/python", *PREFIX[2:]]
-    assert path_from(subprocess.run(editors, env=accelenv.variables, capture_output=True, text=True)) == tiny_prefix
+    editors = [Path.cwd() / ".venv/bin/python", "-c", "import plugin; print(plugin.__file__)"]
+    imported = path_from(subprocess.run(editors, env=accelenv.variables, capture_output=True, text=True))
+    assert imported.is_relative_to(tiny_prefix)
     assert printed(accelenv, "list", "tiny")["unlocked"] == []
     assert ((tiny_prefix / "accelenv.json").read_text(), tiny_mirror.requests) == (receipt, [])
 

@@ -110,6 +110,11 @@ def warn_of_move(old: Environment, new: Environment, project: Path | None, lock:
     except OSError:  # it is being removed, or is closed to this user
         return
     files = [path for path in changes.files if not _are_equal(old.prefix / path, new.prefix / path)]
+    if both := [path for path in changes.files if _are_linked(old.prefix / path, new.prefix / path)]:
+        messages.warn(
+            f"{new.name} also has your edits of {messages.some_of(both)}, because a project's environments share "
+            "their files. `accelenv install --repair` undoes them in this one."
+        )
     there = packages.installed(new.prefix) if changes.packages else []
     left = [each for each in changes.packages if not _is_provided(each, old, there, lock)]
     if files or left:
@@ -117,6 +122,10 @@ def warn_of_move(old: Environment, new: Environment, project: Path | None, lock:
             f"{new.target_name}'s environment {new.name} won't have what was done by hand in {old.prefix}: "
             + _listed(Changes(files, left), old.prefix, project)
         )
+
+
+def _are_linked(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and not first.is_symlink() and first.samefile(second)
 
 
 def _are_equal(first: Path, second: Path) -> bool:

@@ -18,7 +18,7 @@ from support.projects import Project
 
 EDITS = {
     f"{SITE}/helper/__init__.py": "__version__ = '9.9'\n",  # of the same size
-    f"{SITE}/engine/__init__.py": "origin = 'my fix of a conda package'\n",
+    f"{SITE}/trainer/__init__.py": "origin = 'my fix'\n",
     f"{SITE}/helper/added.py": "mine = True\n",
 }
 
@@ -67,11 +67,18 @@ def test_mere_use_and_a_repair_are_no_changes(site, project):
     project.python("import trainer, helper, engine")
     (prefix / SITE / "helper/__init__.py").unlink()
     (prefix / SITE / "trainer-1.0.dist-info/RECORD").unlink()
-    (prefix / SITE / "engine/__init__.py").touch()
+    (prefix / SITE / "trainer/__init__.py").touch()
     assert "by hand" not in project.accelenv("install", "--repair").stderr
     assert not hand_changes.find(Environment(prefix))
     (prefix / "accelenv-wheels.json").unlink()  # which the first release didn't write
     assert "by hand" not in project.accelenv("envs", "remove", "tiny").stderr
+
+
+def test_an_edit_of_a_conda_package_is_saved(site):
+    prefix = site.install()
+    (prefix / SITE / "engine/__init__.py").write_text("origin = 'mine'\n")
+    site.accelenv("envs", "remove", "tiny")
+    assert list(snapshot(site.home / "undone").values()) == [b"origin = 'mine'\n"]
 
 
 def test_relock_names_the_work_and_prune_saves_it(site, project):
@@ -176,6 +183,6 @@ def test_no_room_for_the_copy(site, project, monkeypatch):
     with pytest.raises(MachineCannot, match="so it is still there"):
         hand_changes.discard(environment, Home(site.home))
     assert hand_changes.find(environment) == found
-    assert not (environment.prefix / SITE / "trainer/__init__.py").exists()
+    assert not environment.python.exists()
     monkeypatch.setattr(hand_changes, "keep", keep)
     assert_saved(site.home, project.accelenv("envs", "prune").stderr)

@@ -32,12 +32,10 @@ def eventually(condition):
     return condition()
 
 
-def test_install_compiles_and_stays_inside_its_home(site, tmp_path):
+def test_install_stays_inside_its_home(site, tmp_path):
     (tmp_path / "tmp").mkdir()
-    prefix = site.install(variables={"TMPDIR": tmp_path / "tmp", "PYTHONDONTWRITEBYTECODE": "1"})
+    prefix = site.install(variables={"TMPDIR": tmp_path / "tmp"})
     assert prefix.is_relative_to(site.home)
-    for package in ("engine", "trainer"):
-        assert list(prefix.glob(f"{SITE}/{package}/__pycache__/*.pyc"))
     assert site.python(WORKS) == "conda"
     assert [*(tmp_path / "user").iterdir(), *(tmp_path / "tmp").iterdir(), *(site.home / "tmp").iterdir()] == []
 

@@ -115,6 +115,13 @@ def test_a_forced_edit_of_the_base_runs_in_no_project_and_is_kept(site, pair):
     assert "warning" not in pair[0].accelenv("run", "--", "python", "-c", "import numpy.rare").stderr
 
 
+def test_a_poisoned_cache_reaches_no_new_base(site, pair):
+    site.install()
+    (cached,) = (site.home / "cache").rglob("engine/__init__.py")
+    cached.write_text(cached.read_text().replace("conda", "wrong"))
+    assert pair[0].python("import engine; print(engine.origin)") == "conda"
+
+
 def test_an_own_copy_can_be_edited(pair):
     install(pair[1])
     install(pair[0])

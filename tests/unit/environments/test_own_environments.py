@@ -72,7 +72,7 @@ def test_only_large_binaries_are_shared_and_a_poisoned_cache_reaches_no_new_envi
         os.utime(cached, ns=(before.st_atime_ns, before.st_mtime_ns))
     project = Project(site, site.root / "project")
     project.init_as_released()
-    new = install(project)
+    new = install(project, "--own-copy")
     assert [(new / SITE / name).read_bytes() for name in names] == locked
 
 
