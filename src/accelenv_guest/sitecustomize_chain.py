@@ -5,7 +5,6 @@ our folders on its path, so this module must work in old versions of Python 3 to
 """
 
 import importlib.machinery
-import importlib.util
 import os
 import sys
 
@@ -19,5 +18,7 @@ def run_next(after: str) -> None:
     remaining = [folder for folder in sys.path if not os.path.abspath(folder).endswith(tuple(_already_run))]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", remaining)
     if spec and spec.loader:
-        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        from importlib.util import module_from_spec  # slow, and seldom needed
+
+        sys.modules[spec.name] = module = module_from_spec(spec)
         spec.loader.exec_module(module)

@@ -20,7 +20,7 @@ from accelenv.conformance import subject
 from accelenv.conformance.report import Check, Result
 from accelenv.hardware.device import Device
 from accelenv.model.targets import Target
-from accelenv.runtimes import keras_backend
+from accelenv.runtimes import keras_backend, plan
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.simulation.session import Simulation
 
@@ -82,6 +82,7 @@ def run_suite(
                 variables.get("LD_LIBRARY_PATH", ""),
                 in_image=bool(workspace.image_target),
                 project=workspace.enclosing_project.root if workspace.enclosing_project else None,
+                folders=plan.project_folders(workspace, lock.target) if lock.import_paths else (),
             )
         described["cpu_variables"] = subject.changes(variables, on_cpu)
         if simulated:

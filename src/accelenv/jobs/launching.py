@@ -6,7 +6,7 @@ The command and its files are read, and never run.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ from accelenv.base.errors import BadInput
 from accelenv.base.home import Home
 from accelenv.jobs.step.ranks import DIRECT, FIRST_NODE, LAUNCHER
 from accelenv.model.targets import Target
+from accelenv.project import own_package
+from accelenv.project.projects import PROGRAMS
+from accelenv.project.workspace import Workspace
 from accelenv.repository import shell
 from accelenv.repository.imports import Usage, usage_by_depth
 from accelenv.runtimes import keras_backend
@@ -79,7 +82,7 @@ def choose(
     environ: Mapping[str, str],
 ) -> LaunchChoice:
     """`folder` holds the code, and `gpus` are those of one node."""
-    calls = shell.calls(command, folder)
+    calls, own_folders = _with_own_scripts(shell.calls(command, folder), Workspace(environ, folder), target)
     nodes, asked = settings.get("nodes", 1), settings.get("processes", 1)
     wanted = settings.get("torchrun", True if asked > 1 else None)
     is_several = nodes > 1 or gpus > 1 or asked > 1
@@ -94,7 +97,7 @@ def choose(
     if asked > 1 and (own or not wanted):
         raise BadInput("Without accelenv's torchrun, the command runs once on each node.", "Drop --processes.")
 
-    levels = usage_by_depth([*calls, *_launched(launchers, folder)], [folder, folder / "src"])
+    levels = usage_by_depth([*calls, *_launched(launchers, folder)], [folder, folder / "src", *own_folders])
     ambient = keras_backend.choose(settings.get("backend"), target, Home.locate(environ, in_image=False), environ).name
     in_command = _backend_in_command(calls, levels, target, settings.get("backend") or environ.get("KERAS_BACKEND"))
     backend = in_command or ambient
@@ -123,6 +126,17 @@ def choose(
     note += "; --torchrun uses torchrun instead" if "torch" in target.backends else ""
     is_ambient = found.uses_keras and not in_command and found.frameworks == [ambient] and ambient in target.on_device
     return LaunchChoice(DIRECT, 1, training, ambient if is_ambient else None, note)
+
+
+def _with_own_scripts(
+    calls: list[shell.Call], workspace: Workspace, target: Target
+) -> tuple[list[shell.Call], list[Path]]:
+    """Give each call of a console script of the project its code. Also return the folders that it imports from."""
+    if (project := workspace.project) is None:
+        return calls, []
+    own = own_package.installation(project, workspace.locks.import_paths(target.name), workspace.environ)
+    calls = [replace(call, code=call.code or own.files.get(f"{PROGRAMS}/{call.name}", b"").decode()) for call in calls]
+    return calls, [project.root / each for each in own.folders]
 
 
 def _launcher_name(call: shell.Call) -> str:

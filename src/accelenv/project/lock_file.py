@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +74,14 @@ class LockFile(Locks):
     def import_paths(self, target: str) -> Sequence[str]:
         with self._reading():
             return [*map(str, self.head.get("fitted", {}).get(target, {}).get("import_paths", ()))]
+
+    def has_distribution(self, name: str) -> bool:
+        """For any target. A job's nodes ask this too, and they lack what lock_format.py imports."""
+        if not re.search(rf'name = "{name}"|\b{name}"? = "', self._text.partition(END_OF_HEAD)[2]):  # parsing is slow
+            return False
+        with self._reading():
+            wheels, conda = (self.document.get(kind, ()) for kind in ("wheel", "conda"))
+            return any(row["name"] == name for row in wheels) or any(name in row.get("provides", ()) for row in conda)
 
     @cached_property
     def _text(self) -> str:

@@ -19,12 +19,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from accelenv.base import messages
-from accelenv.base.errors import BadInput
-from accelenv.base.textfiles import read_text
 from accelenv.knowledge.names import canonical_name
 from accelenv.project import lock_file
-from accelenv.project.projects import METADATA, PROGRAMS, Project
+from accelenv.project.projects import METADATA, PRETENDED_VERSION, PROGRAMS, Project
 from accelenv.repository import installable, own_version
 from accelenv.repository.installable import Installable
 from accelenv.repository.package_folder import FILES, PackageFolder
@@ -91,7 +88,8 @@ class Installation(NamedTuple):
     files: dict[str, bytes]  # by their paths under METADATA and PROGRAMS. Those of PROGRAMS must be executable
     inputs: list[str]  # the whole paths that all this was read from. For one that ends in a slash, its listing counts
     sources: list[str]  # `folders`, and those of the packages that only a stub leads to
-    gaps: list[str]  # warnings of what couldn't be worked out
+    gaps: list[str]  # warnings of what is left out
+    variables: dict[str, str]  # with which the same versions are found where there is no git, as in an image
 
 
 def installation(
@@ -100,6 +98,7 @@ def installation(
     """`local_paths` are the lock's `import_paths`. `seen_at` is the project's top for the programs, as in an image."""
     folders, inputs = project.paths or [], []
     files: dict[str, str] = {}
+    variables = {}
     names: set[str] = set()
     renamed, gaps = [], []
     of_lock = [package_folder(project.root, each) for each in local_paths]
@@ -115,16 +114,15 @@ def installation(
             names.add(canonical_name(package.name))
             has_namesake = place not in of_lock and _is_locked(package.name, project)
             top = os.path.normpath(os.path.join(seen_at or project.root, place))
-            files = dict(_files(package, folder, top, has_namesake)) | files
-        if package.name and folder.unknown:
-            gaps.append(
-                f"The package in {folder.path} is installed without {messages.some_of(folder.unknown)}, "
-                "which can't be worked out. Write that out as plain values."
-            )
+            version = _version(package, folder, environ)
+            files = dict(_files(package, version, folder, top, has_namesake)) | files
+            if own_version.is_from_git(folder):
+                variables[_variable_for(package)] = version
+        gaps += [f"The package in {folder.path} is installed without {gap}." for gap in folder.gaps]
         inputs += folder.inputs
     contents = {name: text.encode(errors="backslashreplace") for name, text in files.items()}
     folders = list(dict.fromkeys(folders))
-    return Installation(folders, contents, list(dict.fromkeys(inputs)), [*folders, *renamed], gaps)
+    return Installation(folders, contents, list(dict.fromkeys(inputs)), [*folders, *renamed], gaps, variables)
 
 
 def package_folder(root: Path, import_path: str) -> str:
@@ -142,20 +140,17 @@ def _described_below(project: Project) -> list[str]:
 
 def _is_locked(name: str, project: Project) -> bool:
     """A fork may depend on a package that depends on the original."""
-    path, name = project.root / lock_file.NAME, canonical_name(name)
-    if not (
-        path.is_file() and re.search(rf'name = "{name}"|[{{,] *"?{name}"? = "', read_text(path))
-    ):  # parsing is slow
-        return False
-    return any(name in lock.distributions for lock in lock_file.LockFile(path).every())
+    path = project.root / lock_file.NAME
+    return path.is_file() and lock_file.LockFile(path).has_distribution(canonical_name(name))
 
 
-def _files(package: Installable, folder: PackageFolder, top: str, has_namesake: bool) -> Iterator[tuple[str, str]]:
+def _files(
+    package: Installable, version: str, folder: PackageFolder, top: str, has_namesake: bool
+) -> Iterator[tuple[str, str]]:
     layout = package.layout
     modules = _top_modules(package, folder)
     if has_namesake and not modules:  # it only shares the name, and must not hide that package's metadata
         return
-    version = _version(package, folder)
     info = f"{METADATA}/{canonical_name(package.name).replace('-', '_')}-{version}.dist-info"
     headers = [("Metadata-Version", "2.1"), ("Name", package.name), ("Version", version), *package.headers]
     yield f"{info}/METADATA", "".join(f"{key}: {value}\n" for key, value in headers)
@@ -169,8 +164,7 @@ def _files(package: Installable, folder: PackageFolder, top: str, has_namesake: 
     )
     yield f"{info}/entry_points.txt", "\n".join(groups)
     for name, text in _programs(package, folder, top):
-        if not re.fullmatch(r"python[\d.]*", name):  # it would start itself for ever
-            yield f"{PROGRAMS}/{name}", text
+        yield f"{PROGRAMS}/{name}", text
 
     def place_of(module: str) -> str | None:
         found = layout.file_of(module, folder) or layout.renamed.get(module)
@@ -213,7 +207,7 @@ def _missing_version_modules(package: Installable, folder: PackageFolder) -> Ite
     """The back end would write these into the user's folder."""
     layout = package.layout
     tops = [*layout.renamed.items(), *(("", each) for each in (*layout.declared, *layout.usual))]
-    for file in own_version.generated_files(folder):
+    for file in own_version.generated_files(folder, layout):
         inside = [
             (name, os.path.relpath(file, path)) for name, path in tops if file.startswith(f"{path}/") or path == "."
         ]
@@ -238,18 +232,19 @@ def _programs(package: Installable, folder: PackageFolder, top: str) -> Iterator
             yield name, _SCRIPT.format(module=found[1], first=found[2].partition(".")[0], attribute=found[2])
 
 
-def _version(package: Installable, folder: PackageFolder) -> str:
-    found = own_version.stated(folder, package.layout)
-    if not found and own_version.is_from_git(folder):
-        found = _of_git(folder) or "".join(re.findall(r"(?m)^Version: (\S+)", folder.text("PKG-INFO"))[:1])
-        found = found or str(folder.any("tool.setuptools_scm.fallback_version") or "0+unknown")
-    elif not found and ("version" in folder.get("project.dynamic", list) or "version" in folder.setup):
-        folder.unknown.append("its version")
+def _variable_for(package: Installable) -> str:
+    return f"{PRETENDED_VERSION}_FOR_{canonical_name(package.name).upper().replace('-', '_')}"
+
+
+def _version(package: Installable, folder: PackageFolder, environ: Mapping[str, str]) -> str:
+    found, is_from_git = own_version.stated(folder, package.layout), own_version.is_from_git(folder)
+    if not found and is_from_git:
+        found = environ.get(_variable_for(package)) or environ.get(PRETENDED_VERSION) or _of_git(folder)
+        found = found or own_version.without_git(folder)
+    if not found and (is_from_git or "version" in folder.get("project.dynamic", list) or "version" in folder.setup):
+        folder.gaps.append("its version, which " + ("no git repository gives" if is_from_git else "no file gives"))
         found = "0+unknown"
-    found = _normalized(found or "0.0.0")
-    if not re.fullmatch(r"[\w.+!]{1,100}", found, re.ASCII):
-        raise BadInput(f"The package in {folder.path} has the version {found!r:.60}.", "Write one such as 1.2.0.")
-    return found
+    return _normalized(found or "0.0.0")
 
 
 def _normalized(version: str) -> str:
@@ -260,7 +255,7 @@ def _normalized(version: str) -> str:
 
         return str(Version(version))
     except (ImportError, ValueError):  # a job's nodes lack the library, and old packages have loose versions
-        return re.sub(r"[-\s]+", ".", version)
+        return re.sub(r"[^\w.+!]+", ".", version, flags=re.ASCII)[:100]
 
 
 def _of_git(folder: PackageFolder) -> str:

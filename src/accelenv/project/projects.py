@@ -17,6 +17,7 @@ NONE = "none"  # as its value: no project, wherever the command stands
 FORMAT = 2
 # The two folders of a project's own installation. own_package.py fills them.
 METADATA, PROGRAMS = "accelenv-metadata", "bin"
+PRETENDED_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"  # it stands in for git, also with `_FOR_NAME` after it
 
 
 class Project(NamedTuple):

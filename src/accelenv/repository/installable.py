@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from accelenv.base.errors import BadInput
+from accelenv.knowledge.names import canonical_name
 from accelenv.repository import layout
 from accelenv.repository.layout import Layout
 from accelenv.repository.package_folder import PackageFolder
@@ -36,23 +36,20 @@ def read(folder: PackageFolder) -> Installable:
         return Installable("", layout.read(folder, ""), [], {}, [])
     entry_points: dict[str, dict[str, str]] = {}
     for group, entry, reference in _entry_points(folder):
-        _require_valid(folder, group, entry, reference)
-        entry_points.setdefault(group, {}).setdefault(entry, reference)
+        if _is_valid(group, entry, reference):
+            entry_points.setdefault(group, {}).setdefault(entry, reference)
+        else:  # pip would refuse, but most of a repository runs without it
+            folder.gaps.append(f"the entry point {entry!r}, which must read `name = package.module:function`")
     headers = [(key, " ".join(str(value).split())) for key, value in _headers(folder) if value]
     return Installable(name, layout.read(folder, name), headers, entry_points, _script_files(folder))
 
 
-def _require_valid(folder: PackageFolder, group: str, name: str, reference: str) -> None:
-    if group in PROGRAM_GROUPS:
-        found = REFERENCE.fullmatch(reference)
-        is_valid = found and found[2] and re.fullmatch(r"(?!\.\.?$)[^/=\[\x00-\x1f]{1,100}", name)
-    else:
-        is_valid = name and reference and not re.search(r"[\n\r]", group + name + reference)
-    if not is_valid:
-        raise BadInput(
-            f"The package in {folder.path} has the entry point {name!r} = {reference!r}, which can't be installed.",
-            'Write it as `name = "package.module:function"`.',
-        )
+def _is_valid(group: str, name: str, reference: str) -> bool:
+    if group not in PROGRAM_GROUPS:
+        return bool(name and reference and not re.search(r"[\n\r]", group + name + reference))
+    found = REFERENCE.fullmatch(reference)
+    # It starts the `python` on PATH, so with that name it would start itself.
+    return bool(found and found[2] and re.fullmatch(r"(?!(\.\.?|python[\d.]*)$)[^/=\[\x00-\x1f]{1,100}", name))
 
 
 def _entry_points(folder: PackageFolder) -> Iterator[tuple[str, str, str]]:
@@ -127,6 +124,7 @@ def _headers(folder: PackageFolder) -> Iterator[tuple[str, Any]]:
     for extra, lines in {"": required, **(extras if isinstance(extras, dict) else {})}.items():
         if ":" in str(extra):  # setuptools' old way to write a marker
             continue
+        extra = canonical_name(str(extra))
         yield "Provides-Extra", extra
         for line in map(str, lines if isinstance(lines, list) else _lines(lines)):
             if _PLAIN_REQUIREMENT.fullmatch(line := re.sub(r"@[^;]*", "", line).strip()):  # an address may hold a login

@@ -45,12 +45,12 @@ def read(folder: PackageFolder, name: str) -> Layout:
     module = next((each for each in map(folder.any, named) if isinstance(each, str)), re.sub(r"[-.]", "_", name))
     if not folder.has_folder("src"):
         return Layout(list(dict.fromkeys(declared)), ["."], renamed, module)
-    stems = [f"src/{each}" for each in (module.replace(".", "/"), module.lower()) if each]
+    stems = [each for each in (module.replace(".", "/"), module.lower()) if each]
+    is_inside = any(folder.has_folder(f"src/{stem}") or folder.has_file(f"src/{stem}.py") for stem in stems)
+    is_beside = any(folder.has_file(f"{stem}{end}") for stem in stems for end in ("/__init__.py", ".py"))
     if folder.has_file("src/__init__.py"):  # it is itself a package
         usual = [".", "src"]
-    elif any(folder.has_folder(stem) or folder.has_file(f"{stem}.py") for stem in stems) and not any(
-        folder.has_file(f"{stem.removeprefix('src/')}/__init__.py") for stem in stems
-    ):
+    elif is_inside and not is_beside:
         usual = ["src"]
     else:  # it may hold only kernels
         usual = ["src", "."]

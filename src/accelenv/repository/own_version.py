@@ -34,7 +34,18 @@ def is_from_git(folder: PackageFolder) -> bool:
     )
 
 
-def generated_files(folder: PackageFolder) -> list[str]:
+def without_git(folder: PackageFolder) -> str:
+    """In a source archive, or a copy of the folder."""
+    recorded = re.search(r"(?m)^Version: (\S+)", folder.text("PKG-INFO"))
+    keys = (
+        "tool.setuptools_scm.fallback_version",
+        "tool.hatch.version.fallback-version",
+        "tool.pdm.version.fallback_version",
+    )
+    return recorded[1] if recorded else str(next(filter(None, map(folder.any, keys)), ""))
+
+
+def generated_files(folder: PackageFolder, layout: Layout) -> list[str]:
     """The modules into which the back end would write the version."""
     keys = (
         "tool.setuptools_scm.version_file",
@@ -43,6 +54,8 @@ def generated_files(folder: PackageFolder) -> list[str]:
     )
     options = folder.setup.get("use_scm_version")
     named = [*map(folder.any, keys), *(options.values() if isinstance(options, dict) else ())]
+    if of_pdm := folder.get("tool.pdm.version.write_to", str):
+        named.append(posixpath.join([*layout.declared, *layout.usual][0], of_pdm))
     return [posixpath.normpath(each) for each in named if isinstance(each, str) and each.endswith(".py")]
 
 

@@ -15,7 +15,7 @@ from accelenv.base.textfiles import read_ini, read_merged_text, read_text, read_
 FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _T = TypeVar("_T")
-_KINDS = {dict: "a table", list: "a list", str: "text in quotes"}
+_KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "text in quotes"}
 _NEEDED = ("name", "version", "entry_points", "scripts", "package_dir")
 _OF_SETUP = (*_NEEDED, "description", "packages", "py_modules", "use_scm_version")
 _OF_SETUP_REQUIREMENTS = ("install_requires", "extras_require", "python_requires")
@@ -27,7 +27,7 @@ class PackageFolder:
     def __init__(self, path: Path, environ: Mapping[str, str] | None) -> None:
         self.path, self._environ = path, environ
         self.inputs: list[str] = []  # whole paths, also of the files that were absent
-        self.unknown: list[str] = []  # what couldn't be worked out
+        self.gaps: list[str] = []  # what is left out, and why
 
     def has_file(self, name: str) -> bool:
         return os.path.isfile(self._noted(name))
@@ -99,7 +99,10 @@ class PackageFolder:
         given = dict.fromkeys(_NEEDED) if given is None else given
         if any(given.get(key, "") is None for key in _NEEDED) and (recorded := self.recorded(text)) is not None:
             given = {key: given.get(key) if value is None else value for key, value in recorded.items()}
-        self.unknown += [f"`{key}` in setup.py" for key in _NEEDED if key != "version" and given.get(key, "") is None]
+        for key in _NEEDED:
+            value = given.get(key, "")
+            if key != "version" and None in (value.values() if isinstance(value, dict) else [value]):
+                self.gaps.append(f"setup.py's `{key}`, which can't be worked out unless it is written as plain values")
         return given
 
     def recorded(self, script: str) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ from accelenv.base.home import Home
 from accelenv.base.limits import LARGEST_FILE
 from accelenv.base.textfiles import write_files
 from accelenv.project import lock_file
-from accelenv.project.projects import METADATA, PROGRAMS, Project
+from accelenv.project.projects import METADATA, PRETENDED_VERSION, PROGRAMS, Project
 from accelenv.runtimes.isolation import set_path
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def folders(workspace: Workspace, target: str) -> list[str]:
     local_paths = workspace.locks.import_paths(target)
     # Named by the two files that a branch changes, so that going back to one finds its note.
     settings = [_state(str(project.root / name)) for name in ("pyproject.toml", lock_file.NAME)]
+    settings += [f"{name}={value}" for name, value in workspace.environ.items() if name.startswith(PRETENDED_VERSION)]
     note = home.own_code / f"{_digest([__version__, str(project.root), local_paths, settings])}.json"
     found = _noted(note)
     if found is None:
@@ -98,6 +99,8 @@ def _install(project: Project, local_paths: Sequence[str], workspace: Workspace,
         ) from None
     # Its own files count too, as a scratch disk may purge them.
     states |= {str(folder / name): _state(str(folder / name)) for name in files}
+    if installation.gaps and workspace.image_target:  # the home may be shared with a machine that can tell more
+        return found
     with contextlib.suppress(OSError):  # it only saves time
         note.parent.mkdir(parents=True, exist_ok=True)
         write_files({note: json.dumps({"folders": found, "states": states})})

@@ -46,8 +46,13 @@ class Simulation(NamedTuple):
         }
 
 
-def python_arguments(program: Sequence[str], module: str | None, python: str | None = None) -> list[str]:
-    """Return the arguments for Python. Commands such as torchrun are looked up only if `python` is given."""
+def python_arguments(
+    program: Sequence[str], module: str | None, python: str | None = None, own: Sequence[str] = ()
+) -> list[str]:
+    """Return the arguments for Python. Commands such as torchrun are looked up only if `python` is given.
+
+    `own` are the folders of the project's console scripts.
+    """
     if module is not None:
         return ["-m", module, *program]
     if not program:
@@ -58,9 +63,10 @@ def python_arguments(program: Sequence[str], module: str | None, python: str | N
             raise BadInput("`simulate` starts Python itself.", f"Leave out `{script}`.")
         if "/" in script or "." in script:
             raise BadInput(f"There is no script {script}.", "Check its path. A module goes after -m.")
-        if python:  # one of the environment's own commands, such as torchrun
-            script = os.path.join(os.path.dirname(python), script)
-            if not os.path.isfile(script):
+        if python:
+            folders = [*own, os.path.dirname(python)]
+            script = next(filter(os.path.isfile, (os.path.join(each, script) for each in folders)), "")
+            if not script:
                 raise BadInput(f"There is no script or command {program[0]}.", "A module goes after -m.")
     if script.endswith(".ipynb"):
         raise BadInput("A notebook is not a script.", "Convert it first: `jupyter nbconvert --to script`.")

@@ -3,7 +3,7 @@
 It also starts a job's snapshot, the simulator, the step timer of `bench` or a job's help for JAX, if they are wanted.
 """
 
-import importlib.util
+import importlib.machinery
 import os
 import sys
 
@@ -12,11 +12,13 @@ sys.path += [each for each in os.environ.get("ACCELENV_PROJECT_PATH", "").split(
 
 # Load our package by its path. Its parent folder can be another Python's site-packages, so that stays off sys.path.
 if "accelenv_guest" not in sys.modules:
-    _package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    _spec = importlib.util.spec_from_file_location("accelenv_guest", os.path.join(_package, "__init__.py"))
-    if _spec and _spec.loader:
-        sys.modules["accelenv_guest"] = importlib.util.module_from_spec(_spec)
-        _spec.loader.exec_module(sys.modules["accelenv_guest"])
+    # Without importlib.util, which would add half to the start of every Python. Its __init__.py has nothing to run.
+    _package = sys.modules["accelenv_guest"] = type(sys)("accelenv_guest")
+    _package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+    _package.__file__ = os.path.join(_package.__path__[0], "__init__.py")
+    _package.__spec__ = importlib.machinery.PathFinder.find_spec(
+        "accelenv_guest", [os.path.dirname(_package.__path__[0])]
+    )
 
 # A program may start the system's older Python.
 if "ACCELENV_SNAPSHOT" in os.environ and sys.version_info >= (3, 6):

@@ -164,3 +164,9 @@ def test_folders_that_cant_be_written_move(tmp_path):
         assert set(moved) == {"TMPDIR", "XDG_CACHE_HOME"}
         assert all(map(os.path.isdir, moved.values()))
     assert not os.path.exists(moved["TMPDIR"])
+
+
+def test_console_script_of_the_project_shows_its_framework(job):
+    package = '[project]\nname = "b"\nscripts.go = "b:main"\n[tool.pdm.build]\npackage-dir = "py"\n'
+    files = {"pyproject.toml": package + "[tool.accelenv]\nformat = 2", "accelenv.lock": "format = 1", "py/b.py": JAX}
+    assert job("go", files).launch.frameworks == ["jax"]

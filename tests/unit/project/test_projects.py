@@ -287,3 +287,22 @@ def test_extra_index_that_lacks_this_platform_moves_no_pin(project, site):
     add_wheel(site.mirror.folder / "extra", "helper", "1.0", tag="py3-none-win_amd64")
     project.accelenv("add", "plots", variables={"PIP_EXTRA_INDEX_URL": f"{site.mirror.url}/extra"})
     assert project.pins() == ["helper==1.0", "plots==1.0", "trainer==1.0"]
+
+
+def test_local_package_has_its_folders_scripts_and_entry_points(project):
+    arguments = "package_dir={'birds': 'python'}, entry_points={'console_scripts': ['sing = birds:main']}"
+    project.write("lib/setup.py", "from setuptools import setup", f"setup(name='birds', version='1', {arguments})")
+    code = "[each.name for each in m.distribution('birds').entry_points]"
+    project.write("lib/python/__init__.py", "import importlib.metadata as m", f"def main(): print({code})")
+    project.accelenv("add", "./lib")
+    assert project.accelenv("run", "--", "sing").stdout == "['sing']\n"
+
+
+def test_fork_takes_the_place_of_the_locked_original(site, tmp_path):
+    fork = Project(site, tmp_path / "fork")
+    fork.write("pyproject.toml", "[project]", 'name = "helper"', 'version = "1.7"', 'dependencies = ["trainer"]')
+    fork.init()
+    code = "import helper, importlib.metadata as m; print(helper.__version__, m.version('helper'))"
+    assert fork.python(code) == "1.0 1.0"  # so far it only shares the name
+    fork.write("src/helper/__init__.py", "__version__ = 'mine'")
+    assert fork.python(code) == "mine 1.7"

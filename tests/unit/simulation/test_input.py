@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from accelenv.simulation import session
 from support.command import Accelenv, bare_variables
 
 
@@ -53,3 +54,11 @@ def test_python_without_torch(accelenv, tmp_path):
 @pytest.mark.parametrize("arguments", [["cpu", "--simulate"], ["cuda", "--simulate", "--static"]])
 def test_suite_with_nothing_to_simulate(accelenv, arguments):
     assert "simulate" in accelenv.refuses("test", *arguments, status=2)
+
+
+def test_console_script_of_the_project_is_found(tmp_path):
+    (tmp_path / "sing").touch()
+    assert session.python_arguments(["sing", "a"], None, sys.executable, [str(tmp_path)])[1:] == [
+        f"{tmp_path}/sing",
+        "a",
+    ]

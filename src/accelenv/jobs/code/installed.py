@@ -30,12 +30,11 @@ def keep(folders: Sequence[str], job_folder: Path) -> list[str]:
 
 
 def kept(job_folder: Path) -> list[str] | None:
-    """None for a job of an earlier release, or if it is gone."""
+    """None for a job of an earlier release, or outside a project."""
     try:
-        folders = [*map(str, read_json(job_folder / _LIST))]
+        return [*map(str, read_json(job_folder / _LIST))]
     except (BadInput, TypeError):
         return None
-    return folders if is_whole(folders) else None
 
 
 def is_whole(folders: Sequence[str]) -> bool:

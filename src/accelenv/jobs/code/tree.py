@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accelenv.model.targets import Target
-from accelenv.project import lock_file, migration
+from accelenv.project import lock_file, migration, own_package
 from accelenv.project.workspace import Workspace
 from accelenv.tools import git, kept_files
 from accelenv.tools.kept_files import KeptFiles
@@ -62,8 +62,6 @@ def import_folders(workspace: Workspace, target: Target) -> list[Path]:
     project = workspace.project
     if project is None:
         return []
-    from accelenv.project import own_package
-
     installation = own_package.installation(project, workspace.locks.import_paths(target.name), workspace.environ)
     return [(project.root / each).resolve() for each in installation.sources]
 
