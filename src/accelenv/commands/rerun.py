@@ -14,7 +14,7 @@ from accelenv.commands.submit import Earlier, Submission
 from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
 from accelenv.jobs import description, launcher, records, schedulers
-from accelenv.jobs.code import changes
+from accelenv.jobs.code import changes, installed
 from accelenv.jobs.code.snapshot import PLAN, SnapshotPlan
 from accelenv.jobs.description import Description, Packages
 from accelenv.jobs.launching import LaunchChoice
@@ -95,6 +95,9 @@ def _take_code(earlier: Earlier, record: Record, then: Description, workspace: W
     if (record.folder / PLAN).exists():
         with contextlib.suppress(BadInput):
             earlier.import_paths = SnapshotPlan.read(record.folder).paths
+    earlier.import_paths = earlier.import_paths or installed.kept(record.folder)
+    if earlier.snapshot and not installed.is_whole(earlier.import_paths or ()):
+        raise MachineCannot(f"the metadata of the project's package, in {record.folder}, is gone.")
     if earlier.snapshot and not then.code.snapshot:
         messages.report("the code has changed since, so this job runs a snapshot of it as it was")
 

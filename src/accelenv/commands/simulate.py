@@ -16,7 +16,7 @@ from accelenv.commands.choosing import (
 )
 from accelenv.hardware import cards
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import probes
+from accelenv.runtimes import plan, probes
 from accelenv.runtimes.foreign import ForeignPython
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.runtime import PythonRuntime
@@ -46,7 +46,8 @@ def simulate(
     found = None if gpu is None else cards.find(gpu, simulation.memory)
     session.python_arguments(program, module)  # a missing script is reported before anything is installed
     runtime, torch = _runtime_with_torch(workspace, python, target)
-    command = [runtime.python, *session.python_arguments(program, module, runtime.python)]
+    own = plan.project_programs(workspace, runtime.request.target) if isinstance(runtime, NativeRuntime) else []
+    command = [runtime.python, *session.python_arguments(program, module, runtime.python, own)]
     # Of Keras's backends, only torch is simulated.
     variables = runtime.variables({"KERAS_BACKEND": "torch", **workspace.environ})
     messages.say(f"simulating {simulation.device}, with torch {torch} in {runtime.python}")

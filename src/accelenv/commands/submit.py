@@ -15,7 +15,7 @@ from accelenv.commands.choosing import first_cpu_target, lock_for_this_machine, 
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System
 from accelenv.jobs import launcher, profiles, schedulers
-from accelenv.jobs.code import changes, outputs, tree
+from accelenv.jobs.code import changes, installed, outputs, tree
 from accelenv.jobs.code.snapshot import MARKS, STARTED, Snapshot, listed, mark_as_written
 from accelenv.jobs.description import Code, Description, Launching, Resources
 from accelenv.jobs.job import Job
@@ -160,9 +160,11 @@ class Submission:
             code = Code(str(self._root), commit, uncommitted, changes.DIFF if uncommitted else None)
             if commit is None and (obstacle := git.obstacle(self._root)):
                 messages.warn(f"The job's record names no commit, because {obstacle}.")
+        # Also without a snapshot, since `rerun` may have to make one.
+        then = earlier.import_paths if earlier and self._snapshot else None
+        paths = installed.keep(then or plan.project_folders(self._workspace, self._job.target), folder)
         if self._snapshot is None:
             return code
-        paths = (earlier and earlier.import_paths) or plan.project_folders(self._workspace, self._job.target)
         self._snapshot.write(self._home, folder, paths)
         self._leave_outputs_real(self._snapshot)
         return replace(code, snapshot=str(self._home.snapshots / self._snapshot.name))

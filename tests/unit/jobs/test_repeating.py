@@ -158,6 +158,25 @@ def test_rerun_has_the_commit_and_its_changes_and_keeps_no_secret(lab):
     assert "keys.yaml" in lab.refuses("rerun", job, status=3)
 
 
+@pytest.mark.parametrize("flags", [["--snapshot"], []], ids=["snapshot", "plain"])
+def test_job_has_the_projects_package_as_it_was(lab, flags):
+    lab.init()
+    settings = (lab.folder / "pyproject.toml").read_text().replace('"0.1.0"', '"1+old"\nscripts.go = "lab:old"')
+    lab.write("pyproject.toml", settings, '[tool.setuptools.package-dir]\nlab = "old"')
+    report = "json.dumps(['old', m.version('my-lab')])"
+    lab.write("old/__init__.py", "import json, importlib.metadata as m", f"def old(): print('GOT', {report})")
+    lab.commit("2026-01-01")
+    job = lab.submit("tiny", *flags, "--", "go")
+    lab.edit("pyproject.toml", "old/__init__.py")
+    (lab.folder / "old").rename(lab.folder / "new")
+    shutil.rmtree(lab.site.home / "own-code")
+    assert lab.run(job) == [["old", "1+old"] if flags else ["new", "1+new"]]
+    assert lab.run(lab.submit(job, command="rerun")) == [["old", "1+old"]]
+    assert lab.run(lab.submit(job, "--current-code", command="rerun")) == [["new", "1+new"]]
+    shutil.rmtree(lab.folder_of(job) / "own-code")
+    assert "metadata" in lab.refuses("rerun", job, status=3)
+
+
 def test_rerun_says_first_all_that_is_lost(lab):
     job = lab.submit("tiny", "--", "python", "train.py")
     lab.edit("train.py")
