@@ -15,7 +15,9 @@ _FILE = click.Path(path_type=Path)
 
 
 @accelenv.command()
-@click.option("--python", metavar="PATH", help="The Python to examine. By default the active one.")
+@click.option(
+    "--python", metavar="PATH", help="The Python to examine. By default the project's, or else the active one."
+)
 @click.option("--target", metavar="TARGET", help="Examine this installed target, as `run` starts it.")
 @click.option("--deep", is_flag=True, help="Also run a small computation in each framework.")
 @click.option(

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.base.errors import BadInput, MachineCannot
+from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
 from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
     from accelenv.diagnosis.doctor.diagnosis import Diagnosis
-    from accelenv.diagnosis.doctor.facts import Facts
+    from accelenv.diagnosis.doctor.facts import Facts, ProjectFault
     from accelenv.diagnosis.explain.ranking import Explanation
+    from accelenv.hardware.gpus import Gpus
     from accelenv.project.projects import Project
+    from accelenv.runtimes.native import NativeRuntime
 
 
 def examine(workspace: Workspace, python: str | None, target: str | None, deep_timeout: float | None) -> Facts:
@@ -27,18 +29,61 @@ def examine(workspace: Workspace, python: str | None, target: str | None, deep_t
     from accelenv.runtimes.runtime import PythonRuntime
 
     gpus = collect.gpus_in_time(workspace.environ)
-    runtime: PythonRuntime
+    runtime: PythonRuntime | None
+    faults: list[ProjectFault] = []
     if target or (workspace.image_target and not python):
         chosen = choose_target(workspace, target or "auto")
         runtime = NativeRuntime.of(lock_for_this_machine(workspace, chosen), workspace, plan.Request(chosen, gpus=gpus))
         if command := runtime.missing():
             raise MachineCannot(f"The {chosen.name} target isn't installed.", f"Run `{command}`.")
+    elif python:
+        runtime = ForeignPython(python, workspace)
+    elif not _is_in_a_project(workspace):
+        runtime = ForeignPython.active(workspace)
     else:
-        runtime = ForeignPython(python, workspace) if python else ForeignPython.active(workspace)
-        is_ours = Path(runtime.python).resolve().is_relative_to(workspace.home.root.resolve())
-        if not python and not is_ours and _project_of(workspace):
-            messages.warn("This is the active Python, not the project's. To examine that, add `--target auto`.")
-    return collect.facts(runtime, gpus, workspace, deep_timeout)
+        runtime, faults = _of_project(workspace, gpus)
+        if runtime is None and deep_timeout is not None:  # a skip is never a pass
+            raise MachineCannot(f"--deep has nothing to compute in. {faults[0].problem}", faults[0].remedy)
+    return collect.facts(runtime, gpus, workspace, deep_timeout)._replace(project_faults=faults)
+
+
+def _is_in_a_project(workspace: Workspace) -> bool:
+    try:
+        return workspace.project is not None
+    except BadInput:  # in a broken one
+        return True
+
+
+def _of_project(workspace: Workspace, gpus: Gpus) -> tuple[NativeRuntime | None, list[ProjectFault]]:
+    """The environment that its lock names, if that is there. Whatever is wrong with the project is a finding."""
+    from accelenv.commands.choosing import require_current_locks
+    from accelenv.diagnosis.doctor.facts import ProjectFault
+    from accelenv.environments.store import Environment
+    from accelenv.hardware import fit
+    from accelenv.hardware.system import this_system
+    from accelenv.runtimes import plan
+    from accelenv.runtimes.native import NativeRuntime
+
+    faults = []
+    try:
+        if workspace.project and not workspace.project.is_locked:
+            return None, [ProjectFault(f"{workspace.project.root} has no lock yet.", "Run `accelenv install`.", False)]
+        try:
+            require_current_locks(workspace)
+        except CheckFailed as stale:  # the environment of the lock as it is can still be examined
+            faults.append(ProjectFault(stale.problem, stale.remedy))
+        active = Environment(Path(workspace.setting("CONDA_PREFIX") or ""))  # as in `accelenv shell TARGET`
+        target = workspace.targets.get(active.target_name) if active.project() == workspace.owner else None
+        target = target or fit.best_target(workspace.targets.values(), this_system(), gpus)[0]
+        lock = workspace.locks.for_machine(target.name, this_system().platform)
+    except AccelenvError as error:
+        return None, faults or [ProjectFault(error.problem, error.remedy)]
+    runtime = NativeRuntime.of(lock, workspace, plan.Request(target, gpus=gpus))
+    if command := runtime.missing():
+        absent = ProjectFault(f"The project's {target.name} target isn't installed.", f"Run `{command}`.", False)
+        return None, faults or [absent]
+    messages.say(f"examining the project's {target.name} environment")
+    return runtime, faults
 
 
 def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for_strangers: bool) -> Diagnosis:

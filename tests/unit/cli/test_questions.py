@@ -1,9 +1,12 @@
 """A command that only asks a question installs, repairs and writes nothing."""
 
+import json
 import shutil
 import sys
 
 import pytest
+
+from support.projects import Project
 
 DRY_RUN = ["submit", "tiny", "--scheduler=slurm", "--dry-run", "--", "true"]
 QUESTIONS = [["targets"], ["doctor"], ["doctor", "--target=tiny"], ["lock", "--check"], ["envs"], DRY_RUN]
@@ -43,11 +46,28 @@ def test_doctor_says_when_the_project_lacks_the_target_that_it_advises(site):
         assert ("accelenv init --target" in said) == is_lacking
 
 
-def test_doctor_says_when_it_examines_another_python_than_the_projects(site):
-    (folder := site.root / "project").mkdir()
-    assert "--target auto" not in site.accelenv("doctor", cwd=folder).stderr
-    (folder / "pyproject.toml").write_text('[tool.accelenv]\ntargets = ["tiny"]\n')
-    assert "--target auto" in site.accelenv("doctor", cwd=folder).stderr
+def test_doctor_examines_the_project_and_changes_nothing(site):
+    project = Project(site, site.root / "project")
+
+    def examined(status=0):
+        before = state(site.root)
+        answer = json.loads(project.accelenv("doctor", "--json", status=status).stdout)
+        assert state(site.root) == before
+        found = [f"{each['id']}: {each['evidence']}" for each in answer["findings"] if each["id"].startswith("project")]
+        return "".join(found), answer["facts"]["environment"]["python"]["path"]
+
+    project.write("pyproject.toml", "[tool.accelenv]", "format = 2", 'targets = ["tiny"]')
+    assert examined() == (f"project-not-installed: {project.folder} has no lock yet.", "")
+    project.accelenv("lock")
+    assert examined() == ("project-not-installed: The project's tiny target isn't installed.", "")
+    assert "accelenv install" in project.refuses("doctor", "--deep", status=3)
+    python = f"{project.accelenv('install').stdout.strip()}/bin/python"
+    assert examined() == ("", python)
+    project.write("pyproject.toml", "[tool.accelenv]", "format = 2", 'targets = ["tiny"]', 'dependencies = ["x"]')
+    finding, still = examined(status=1)
+    assert ("changed after the project was locked" in finding, still) == (True, python)
+    project.write("pyproject.toml", "[tool.accelenv")
+    assert "not valid TOML" in examined(status=1)[0]
 
 
 def test_dry_runs_advice_makes_all_that_its_script_needs(site):

@@ -50,10 +50,10 @@ _JULIA_PACKAGES = ("CUDA", "cuDNN", "Flux")
 _LOG_KEPT = 6000
 
 
-def facts(runtime: PythonRuntime, devices: gpus.Gpus, workspace: Workspace, deep_timeout: float | None) -> Facts:
+def facts(runtime: PythonRuntime | None, devices: gpus.Gpus, workspace: Workspace, deep_timeout: float | None) -> Facts:
     """Gather the facts. If `deep_timeout` is given, also run a small computation in each framework."""
-    variables = runtime.variables(workspace.environ)
-    installed = environment(runtime.python, variables)
+    variables = runtime.variables(workspace.environ) if runtime else dict(workspace.environ)
+    installed = environment(runtime.python, variables) if runtime else EnvironmentFacts()
     return Facts(
         this_system(),
         devices,

@@ -47,6 +47,11 @@ def diagnose(facts: Facts, known_targets: Iterable[Target]) -> Diagnosis:
     target, obstacle, about_target = _target(facts, known_targets)
     findings = [*machine_rules.findings(facts, target, obstacle), *package_rules.findings(facts)]
     findings += julia_rules.findings(facts)
+    for fault in facts.project_faults:
+        if fault.stops_run:
+            findings.append(Finding("project-unusable", "error", fault.problem, fault.remedy))
+        else:
+            findings.append(Finding("project-not-installed", "warning", fault.problem, fault.remedy))
     verdicts = {
         name: _predicted_verdict(name, facts, findings) for name in BACKENDS if name in facts.environment.builds
     }

@@ -98,6 +98,14 @@ class JuliaProject(NamedTuple):
     problem: str = ""  # why the manifest couldn't be read
 
 
+class ProjectFault(NamedTuple):
+    """What stands between the project around the working folder and its environment."""
+
+    problem: str
+    remedy: str = ""
+    stops_run: bool = True  # `run` itself locks a new project, and installs
+
+
 class Trial(NamedTuple):
     """A real computation, from `--deep`."""
 
@@ -114,3 +122,4 @@ class Facts(NamedTuple):
     environment: EnvironmentFacts = EnvironmentFacts()
     trials: Mapping[str, Trial] = {}
     julia: JuliaProject | None = None
+    project_faults: Sequence[ProjectFault] = ()

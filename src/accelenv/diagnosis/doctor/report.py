@@ -43,7 +43,8 @@ def as_document(diagnosis: Diagnosis) -> dict[str, Any]:
 def as_text(diagnosis: Diagnosis) -> str:
     rows = [(each.framework, each.version, each.device, each.why) for each in diagnosis.verdicts]
     heading = ("framework", "version", "ran on" if diagnosis.facts.trials else "will use", "why")
-    parts = [columns([heading, *([*map(plain, row)] for row in rows)]) if rows else "This Python has no framework."]
+    nothing = "This Python has no framework." if diagnosis.facts.environment.python.path else "No Python was examined."
+    parts = [columns([heading, *([*map(plain, row)] for row in rows)]) if rows else nothing]
     parts.append(labelled(_summary(diagnosis.facts)))
     for each in map(_described, diagnosis.findings):
         details = labelled(
