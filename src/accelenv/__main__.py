@@ -6,11 +6,18 @@ import errno
 import gc
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import AccelenvError, MachineCannot, OutOfSpace, Terminated
 
+if TYPE_CHECKING:
+    from accelenv.project.workspace import Workspace
+
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+# The options of an everyday `run`.
+_QUIET, _SINGLE = ("-q", "--quiet"), ("--device", "--backend")
+_REPEATED = {"--with": "packages", "--env-file": "env_files"}
 
 
 def main() -> None:
@@ -39,14 +46,12 @@ def _dispatch(arguments: list[str]) -> int:
     from accelenv.commands import starting  # only now, so that `main` has put off garbage collection
 
     workspace = starting.open_workspace()
-    cut = arguments.index("--") if "--" in arguments else 0
-    without_quiet = [word for word in arguments[:cut] if word not in ("-q", "--quiet")] + arguments[cut:]
-    if plain := plain_run(without_quiet):
+    if plain := plain_run(arguments, workspace):
         from accelenv.commands import run
 
-        if without_quiet != arguments:
+        if plain.pop("quiet", False):
             messages.be_quiet()
-        return run.natively(workspace, plain[0], **plain[1])
+        return run.natively(workspace, **plain)
     if arguments[:1] == ["step"]:  # on a compute node, where click isn't installed
         from accelenv.jobs.step.main import main as step
 
@@ -56,24 +61,39 @@ def _dispatch(arguments: list[str]) -> int:
     return cli.dispatch(arguments, workspace)
 
 
-def plain_run(arguments: list[str]) -> tuple[list[str], dict[str, str]] | None:
-    """The command and options of an everyday `run`, which importing click would slow by half.
+def plain_run(arguments: list[str], workspace: Workspace) -> dict[str, Any] | None:
+    """The parameters of an everyday `run`, which importing click would slow by half.
 
     None for everything else, mistakes included, which is then click's to parse.
     """
-    if arguments[:1] != ["run"] or "--" not in arguments:
+    if arguments[1:2] == ["run"] and arguments[0] in _QUIET:
+        arguments = ["run", arguments[0], *arguments[2:]]
+    if arguments[:1] != ["run"]:
         return None
-    cut = arguments.index("--")
-    words, options = iter(arguments[1:cut]), {}
+    from accelenv.commands.program import with_separator
+
+    options = dict.fromkeys((*_SINGLE, *_REPEATED), True) | dict.fromkeys((*_QUIET, "--native"), False)
+    separated = with_separator(arguments[1:], options, workspace)
+    if "--" not in separated or ("--" in arguments and separated != arguments[1:]):
+        return None  # only click knows all the options that could stand between a target and that `--`
+    cut = separated.index("--")
+    words, found = iter(separated[:cut]), dict[str, Any]()
     for word in words:
         name, equals, value = word.partition("=")
-        if name in ("--device", "--backend"):
-            options[name[2:]] = value if equals else next(words, "")
-        elif not word.startswith("-") and "target" not in options:
-            options["target"] = word
+        if options.get(name):
+            if not (value := value if equals else next(words, "")):
+                return None
+            if name in _SINGLE:
+                found[name[2:]] = value
+            else:
+                found[_REPEATED[name]] = (*found.get(_REPEATED[name], ()), value)
+        elif word in _QUIET:
+            found["quiet"] = True
+        elif word and not word.startswith("-") and "target" not in found:
+            found["target"] = word
         elif word != "--native":
             return None
-    return (arguments[cut + 1 :], options) if all(options.values()) else None
+    return {"words": separated[cut + 1 :], **found}
 
 
 def _explained(error: OSError) -> AccelenvError:

@@ -23,7 +23,7 @@ def become(command: list[str], variables: dict[str, str]) -> NoReturn:
 
 def explained(program: str, error: OSError | ValueError) -> AccelenvError:
     if isinstance(error, (FileNotFoundError, ValueError)):
-        hint = f"`python {program}` runs a script." if program.endswith(".py") else "Check its spelling."
+        hint = "If it is a script, check its path." if program.endswith(".py") else "Check its spelling."
         return CommandNotFound(f"There is no command {program!r} in the environment or on PATH.", hint)
     remedy = "Put its interpreter first, as in `python train.py`."
     return CommandNotExecutable(f"Can't run {program!r}: {error.strerror}.", remedy)

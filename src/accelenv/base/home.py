@@ -66,6 +66,16 @@ class Home(NamedTuple):
         return self.root / "job-locks"
 
     @property
+    def side_projects(self) -> Path:
+        """A small project for each script that states its own packages."""
+        return self.root / "scripts"
+
+    @property
+    def side_locks(self) -> Path:
+        """The locks that `--with` has made."""
+        return self.cache / "locks"
+
+    @property
     def snapshots(self) -> Path:
         return self.root / "snapshots"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +12,7 @@ import click
 
 from accelenv import __version__
 from accelenv.base import messages, verbose
+from accelenv.base.errors import AccelenvError
 from accelenv.commands import starting
 from accelenv.knowledge.platforms import PLATFORMS
 
@@ -26,6 +28,12 @@ device_option = click.option(
 )
 backend_option = click.option(
     "--backend", metavar="NAME", help="The Keras backend: torch, tensorflow or jax. [ACCELENV_BACKEND]"
+)
+with_option = click.option(
+    "--with", "packages", multiple=True, metavar="PACKAGE", help="Also install this package, for this command only."
+)
+env_file_option = click.option(
+    "--env-file", "env_files", multiple=True, metavar="FILE", help="Set the variables of this dotenv file."
 )
 platform_option = partial(click.option, "--platform", type=click.Choice(list(PLATFORMS)))  # each gives its own `help`
 registry_option = click.option(
@@ -119,6 +127,22 @@ class CommandWithTail(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "--", self.tail_name]
+
+
+class CommandWithProgram(CommandWithTail):
+    """Its tail is a command, which also starts at the first word that is neither an option nor the target."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        from accelenv.commands.program import with_separator
+
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        takes_value = {name: not each.is_flag for each in options for name in (*each.opts, *each.secondary_opts)}
+        with contextlib.suppress(AccelenvError) if ctx.resilient_parsing else contextlib.nullcontext():
+            args = with_separator(args, takes_value, ctx.obj)
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx)[:-2], "[--]", self.tail_name]
 
 
 def print_json(document: object) -> None:

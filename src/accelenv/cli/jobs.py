@@ -10,13 +10,15 @@ import click
 
 from accelenv.base import messages, secrets, units
 from accelenv.cli.common import (
-    CommandWithTail,
+    CommandWithProgram,
     accelenv,
     backend_option,
+    env_file_option,
     json_option,
     print_json,
     print_table,
     registry_option,
+    with_option,
 )
 from accelenv.project.workspace import Workspace
 
@@ -30,7 +32,7 @@ _LONGEST_CELL = 120
 _MOST_ATTEMPTS = 10
 
 
-@accelenv.command(cls=CommandWithTail)
+@accelenv.command(cls=CommandWithProgram)
 @click.argument("target", required=False)
 @click.option("--gpus", type=int, metavar="N", help="GPUs on each node. By default 1 for a GPU target.")
 @click.option("--nodes", type=int, metavar="N", help="How many nodes. By default 1.")
@@ -67,6 +69,8 @@ _MOST_ATTEMPTS = 10
 @click.option(
     "--env", multiple=True, metavar="NAME", help="Pass this variable to the job. Its value is written nowhere."
 )
+@env_file_option
+@with_option
 @click.option(
     "--prepare", metavar="COMMAND", help="Run this command on this machine first, for example to download models."
 )
@@ -104,11 +108,25 @@ _MOST_ATTEMPTS = 10
 @click.option("--dry-run", is_flag=True, help="Print the script, and submit nothing.")
 @click.option("--wait", is_flag=True, help="Follow the log, and exit with the job's status.")
 @click.pass_obj
-def submit(workspace: Workspace, /, tail: list[str], dry_run: bool, wait: bool, **flags: Any) -> int:
-    """Submit a command to Slurm, PBS, Torque or Kubernetes, in a target's environment."""
+def submit(
+    workspace: Workspace,
+    /,
+    tail: list[str],
+    packages: tuple[str, ...],
+    env_files: tuple[str, ...],
+    dry_run: bool,
+    wait: bool,
+    **flags: Any,
+) -> int:
+    """Submit a command, a script or a task to Slurm, PBS, Torque or Kubernetes, in a target's environment.
+
+    Options after COMMAND are its own.
+    """
+    from accelenv.commands.program import Program
     from accelenv.commands.submit import Submission
 
-    return _send(Submission(workspace, tail, flags, dry_run), dry_run, wait)
+    program = Program.of(workspace, tail, packages, env_files)
+    return _send(Submission(workspace, program, flags, dry_run), dry_run, wait)
 
 
 @accelenv.command()

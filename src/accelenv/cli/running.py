@@ -12,12 +12,14 @@ import click
 from accelenv.base import messages
 from accelenv.base.errors import BadInput
 from accelenv.cli.common import (
-    CommandWithTail,
+    CommandWithProgram,
     accelenv,
     backend_option,
     device_option,
     engine_option,
+    env_file_option,
     target_argument,
+    with_option,
 )
 from accelenv.project.workspace import Workspace
 
@@ -36,12 +38,14 @@ def require_one_form(native: bool, image: bool) -> None:
         raise BadInput("--native and --image exclude each other.", "Give one.")
 
 
-@accelenv.command(cls=CommandWithTail)
+@accelenv.command(cls=CommandWithProgram)
 @target_argument
 @native_option
 @image_option
 @device_option
 @backend_option
+@with_option
+@env_file_option
 @click.option("--mount", "mounts", multiple=True, metavar="PATH[:INSIDE][:ro]", help="With --image: share a path.")
 @click.option("--env", "variables", multiple=True, metavar="NAME", help="With --image: pass a variable on.")
 @click.option(
@@ -61,19 +65,25 @@ def run(
     backend: str | None,
     engine: str | None,
     tail: list[str],
+    packages: tuple[str, ...],
+    env_files: tuple[str, ...],
     **of_container: Any,
 ) -> int:
-    """Run a command in a target's environment, installing that first if needed."""
+    """Run a command, a script or a task in a target's environment, installing that first if needed.
+
+    Options after COMMAND are its own.
+    """
     from accelenv.commands import run as running
 
     require_one_form(native, image)
     if not image:
         if engine or any(of_container.values()):
             raise BadInput("A native run already has this machine's files, variables and ports.", "Add `--image`.")
-        return running.natively(workspace, tail, target, device, backend)
+        return running.natively(workspace, tail, target, device, backend, packages, env_files)
     from accelenv.runtimes.images.options import ContainerOptions
 
-    return running.in_image(workspace, tail, target, device, backend, ContainerOptions(**of_container), engine)
+    options = ContainerOptions(**of_container)
+    return running.in_image(workspace, tail, target, device, backend, options, engine, packages, env_files)
 
 
 @accelenv.command()

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from accelenv.base.errors import BadInput
-from accelenv.cli.common import accelenv
+from accelenv.cli.common import accelenv, env_file_option, with_option
 from accelenv.project.workspace import Workspace
 
 
@@ -55,6 +55,8 @@ class _EndsAtTheProgram(click.Command):
     "--python", metavar="PATH", help="The Python to use. By default the current one if it has torch, else a target's."
 )
 @click.option("--target", metavar="TARGET", help="Use this target's environment.")
+@with_option
+@env_file_option
 @click.option("--keep-going", is_flag=True, help="Repair each fault, and list them all at the end.")
 @click.option("--strict", is_flag=True, help="Also fail on faults that the program catches.")
 @click.option("--max-steps", type=click.IntRange(1), metavar="N", help="End after N optimizer steps.")
@@ -66,7 +68,7 @@ class _EndsAtTheProgram(click.Command):
     help="Write the JSON report to this file.",
 )
 @click.option("-m", "module", metavar="MODULE", help="Run a module, as `python -m` does.")
-@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT|-m MODULE [ARGS]...")
+@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT|TASK|-m MODULE [ARGS]...")
 @click.pass_obj
 def simulate(
     workspace: Workspace,
@@ -79,19 +81,24 @@ def simulate(
     report: Path | None,
     module: str | None,
     program: tuple[str, ...],
+    packages: tuple[str, ...],
+    env_files: tuple[str, ...],
     **settings: Any,
 ) -> int:
     """Run a torch or Keras program on a simulated GPU, to find what a real one would refuse."""
     from accelenv.base.textfiles import write_files
     from accelenv.commands import simulate as simulating
+    from accelenv.commands.program import Program
     from accelenv.simulation.card import memory_in_bytes
     from accelenv.simulation.session import Simulation
 
     if report and not os.access(report.parent, os.W_OK):
         raise BadInput(f"Can't write {report}.", "Choose a file in a folder that exists.")
     simulation = Simulation(memory=None if memory is None else memory_in_bytes(memory), **settings)
+    report = report and report.absolute()  # a task changes the working folder
+    wanted = Program.of(workspace, program if module is None else (), packages, env_files)
     outcome = simulating.simulate(
-        workspace, simulation, program, module, gpu=gpu, python=python, target=target, keep_stdout_free=as_json
+        workspace, simulation, program, module, wanted, gpu=gpu, python=python, target=target, keep_stdout_free=as_json
     )
     outcome.tell()
     if report:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import write_files
+from accelenv.commands.program import KERNEL, Program
 from accelenv.commands.run import native_runtime
 from accelenv.project import projects
 from accelenv.project.workspace import Workspace
@@ -19,12 +19,8 @@ _SETTINGS = ("ACCELENV_HOME", "ACCELENV_ENVS", "ACCELENV_SITE")
 
 
 def register(workspace: Workspace, name: str, device: str | None, backend: str | None) -> Path:
-    runtime = native_runtime(workspace, name, device, backend)
-    if runtime.lock and "ipykernel" not in runtime.lock.distributions:
-        raise BadInput(
-            f"The {runtime.request.target.name} target has no ipykernel, which Jupyter needs to run code in it.",
-            "Run `accelenv add ipykernel`, then this command again.",
-        )
+    launcher = [*KERNEL, "-f", "{connection_file}"]
+    runtime = native_runtime(workspace, name, device, backend, Program.of(workspace, launcher))
     runtime.prepare("receipt")  # Jupyter wouldn't wait for an install
     target, project, environ = runtime.request.target.name, workspace.project, workspace.environ
     options = [f"--{option}={value}" for option, value in (("device", device), ("backend", backend)) if value]
@@ -34,7 +30,6 @@ def register(workspace: Workspace, name: str, device: str | None, backend: str |
     suffix = [hashlib.sha256(os.fsencode(project.root)).hexdigest()[:6]] if project else []
     variables = {name: os.path.abspath(os.path.expanduser(environ[name])) for name in _SETTINGS if environ.get(name)}
     variables[projects.VARIABLE] = str(project.root) if project else projects.NONE
-    launcher = ["python", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     document = {
         "argv": [sys.executable, "-m", "accelenv", "run", target, *options, "--", *launcher],
         "display_name": f"{' '.join(words)} (accelenv)",

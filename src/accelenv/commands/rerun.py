@@ -10,6 +10,7 @@ from typing import Any
 from accelenv.base import messages
 from accelenv.base.addresses import HIDDEN
 from accelenv.base.errors import AccelenvError, BadInput, MachineCannot
+from accelenv.commands.program import Program
 from accelenv.commands.submit import Earlier, Submission
 from accelenv.environments import unlocked
 from accelenv.hardware.system import this_system
@@ -21,7 +22,8 @@ from accelenv.jobs.launching import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import EarlierRuntime
 from accelenv.jobs.states import number_of
-from accelenv.project import projects
+from accelenv.jobs.step import variables
+from accelenv.project import projects, side_locks
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import sif
 from accelenv.runtimes.images.recipe import Recipe
@@ -43,6 +45,7 @@ def submission(
     settings: dict[str, Any] = {**then.settings, "scheduler": then.scheduler}
     if HIDDEN in settings.get("prepare", ""):
         raise BadInput("The job's --prepare held a secret, which wasn't recorded.", "Submit it anew.")
+    program = _program(then, record)
     earlier, obstacles = Earlier(record.folder.name, settings), []
     if not current_code:
         try:
@@ -51,13 +54,13 @@ def submission(
             obstacles.append((f"Its code can't be had: {error.problem}", "`--current-code` runs today's instead."))
     if not current_environment:
         try:
-            _take_environment(earlier, then.environment, workspace)
+            _take_environment(earlier, then.environment, _owning(program, then.environment, workspace))
         except MachineCannot as error:
             obstacles.append((f"Its environment can't be had: {error.problem}", _TODAYS_ENVIRONMENT))
     if obstacles:
         problems, remedies = zip(*obstacles, strict=True)
         raise MachineCannot("\n".join([f"Job {job} was not submitted again.", *problems]), " ".join(remedies))
-    return Submission(workspace, then.command, {}, dry_run, earlier)
+    return Submission(workspace, program, {}, dry_run, earlier)
 
 
 def _find(job: str, workspace: Workspace) -> Record:
@@ -83,6 +86,21 @@ def _return_to(then: Description, workspace: Workspace) -> Workspace:
     if not is_found and (then.project or projects.find(None, Path(then.folder))):
         environ[projects.VARIABLE] = then.project or projects.NONE
     return Workspace({**environ, "ACCELENV_HOME": str(workspace.home.root)}, Path(then.folder))
+
+
+def _program(then: Description, record: Record) -> Program:
+    """A task was recorded as its command, and a file's variables with the values that they had."""
+    script, packages = then.settings.get("script"), then.settings.get("with", [])
+    values = variables.load(record.folder / variables.FILE) if "env_file" in then.settings else {}
+    return Program(then.command, Path(script) if script else None, packages, values)
+
+
+def _owning(program: Program, packages: Packages, given: Workspace) -> Workspace:
+    """The workspace of the project that the job's environment belongs to."""
+    workspace = program.workspace(given)
+    if program.has_own_packages and workspace.project is None:
+        return side_locks.in_side_project(workspace, packages.target, program.script)
+    return workspace
 
 
 def _take_code(earlier: Earlier, record: Record, then: Description, workspace: Workspace) -> None:

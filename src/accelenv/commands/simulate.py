@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import sys
 from collections.abc import Sequence
 
-from accelenv.base import messages
+from accelenv.base import execute, messages
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.commands.choosing import (
     choose_target,
@@ -14,6 +16,7 @@ from accelenv.commands.choosing import (
     lock_if_new,
     require_current_locks,
 )
+from accelenv.commands.program import Program
 from accelenv.hardware import cards
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan, probes
@@ -28,8 +31,9 @@ from accelenv.simulation.session import Simulation, require_simulable
 def simulate(
     workspace: Workspace,
     simulation: Simulation,
-    program: Sequence[str],
+    words: Sequence[str],
     module: str | None,
+    program: Program,
     *,
     gpu: str | None = None,
     python: str | None,
@@ -44,12 +48,18 @@ def simulate(
             "Leave out --gpu or --device. --memory works with every device.",
         )
     found = None if gpu is None else cards.find(gpu, simulation.memory)
-    session.python_arguments(program, module)  # a missing script is reported before anything is installed
-    runtime, torch = _runtime_with_torch(workspace, python, target)
-    own = plan.project_programs(workspace, runtime.request.target) if isinstance(runtime, NativeRuntime) else []
-    command = [runtime.python, *session.python_arguments(program, module, runtime.python, own)]
+    if not program.task_folder:
+        session.python_arguments(words, module)  # a missing script is reported before anything is installed
+    workspace = program.workspace(workspace)
+    runtime, torch = _runtime_with_torch(workspace, program, python, target)
+    program.enter_folder(workspace)
     # Of Keras's backends, only torch is simulated.
     variables = runtime.variables({"KERAS_BACKEND": "torch", **workspace.environ})
+    if program.task_folder:
+        command = _of_task(program.command, runtime.python, variables)
+    else:
+        own = plan.project_programs(workspace, runtime.request.target) if isinstance(runtime, NativeRuntime) else []
+        command = [runtime.python, *session.python_arguments(words, module, runtime.python, own)]
     messages.say(f"simulating {simulation.device}, with torch {torch} in {runtime.python}")
     if found:
         _tell_of_card(*found, simulation.memory)
@@ -57,9 +67,21 @@ def simulate(
     return Report(simulation, torch, *session.run(simulation, command, variables, keep_stdout_free=keep_stdout_free))
 
 
+def _of_task(command: list[str], python: str, variables: dict[str, str]) -> list[str]:
+    """It may be any command. Each Python that it starts is simulated, so this one goes first on PATH."""
+    variables["PATH"] = os.pathsep.join([os.path.dirname(python), variables.get("PATH", os.defpath)])
+    if command[0] in ("python", "python3"):
+        return [python, *command[1:]]
+    if not shutil.which(command[0], path=variables["PATH"]):
+        raise execute.explained(command[0], FileNotFoundError())
+    return command
+
+
 def _on_card(
     simulation: Simulation, chosen: cards.Card, runtime: PythonRuntime, torch: str, workspace: Workspace
 ) -> Simulation:
+    if isinstance(runtime, NativeRuntime):
+        workspace = runtime.workspace  # with the lock of --with, or of the script
     # A project's locks say nothing about a Python from elsewhere.
     project = None if isinstance(runtime, ForeignPython) else workspace.project
     targets = list(workspace.targets.values()) if project or not workspace.project else []
@@ -87,7 +109,9 @@ def _tell_of_card(chosen: cards.Card, other_sizes: list[int], memory: int | None
         tell(f"{described}, with {chosen.gibibytes} GiB. {chosen.note}".rstrip())
 
 
-def _runtime_with_torch(workspace: Workspace, python: str | None, target: str | None) -> tuple[PythonRuntime, str]:
+def _runtime_with_torch(
+    workspace: Workspace, program: Program, python: str | None, target: str | None
+) -> tuple[PythonRuntime, str]:
     """Return the runtime to simulate in, and the version of its torch.
 
     It is the one that was asked for, or else the current Python if that has torch, or else the cpu target.
@@ -95,18 +119,23 @@ def _runtime_with_torch(workspace: Workspace, python: str | None, target: str | 
     if python and target:
         raise BadInput("--python and --target exclude each other.", "Give one.")
     if python:
+        # A script's own packages are then the user's to provide, as with `python SCRIPT`.
+        if program.packages:
+            raise BadInput("Nothing is installed into the Python of --python.", "Leave out --with or --python.")
         named = ForeignPython(python, workspace)
         if torch := _torch_of(named, workspace):
             return named, torch
         raise MachineCannot(f"{python} has no torch.", "Install it there, or use a target, as with `--target cpu`.")
-    wants_target = target or workspace.image_target or workspace.project
+    wants_target = target or workspace.image_target or workspace.project or program.has_own_packages
     if not wants_target:
         current = ForeignPython(sys.executable, workspace), ForeignPython.active(workspace)
         for candidate in {each.python: each for each in current}.values():
             if torch := _torch_of(candidate, workspace):
                 return candidate, torch
     lock_if_new(workspace)
-    lock = lock_for_this_machine(workspace, choose_target(workspace, target or _default_target(workspace)))
+    name = choose_target(workspace, target or _default_target(workspace)).name
+    workspace = program.locked(workspace, name)
+    lock = lock_for_this_machine(workspace, workspace.target(name))
     require_simulable(lock, workspace.environ)
     runtime = NativeRuntime.of(lock, workspace)
     if runtime.missing() and not wants_target:

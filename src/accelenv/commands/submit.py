@@ -12,6 +12,7 @@ from typing import Any
 from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput
 from accelenv.commands.choosing import first_cpu_target, lock_for_this_machine, lock_if_new, require_current_locks
+from accelenv.commands.program import Program
 from accelenv.hardware import accelerators, fit, gpus
 from accelenv.hardware.system import System
 from accelenv.jobs import launcher, profiles, schedulers
@@ -23,7 +24,9 @@ from accelenv.jobs.launching import LaunchChoice
 from accelenv.jobs.records import Record
 from accelenv.jobs.saved_locks import SavedLock
 from accelenv.jobs.schedulers.base import Ticket
+from accelenv.jobs.step import variables
 from accelenv.model.targets import Target
+from accelenv.project import projects
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
@@ -65,27 +68,39 @@ class Submission:
     def __init__(
         self,
         workspace: Workspace,
-        command: Sequence[str],
+        program: Program,
         flags: Mapping[str, Any],
         dry_run: bool,
         earlier: Earlier | None = None,
     ) -> None:
+        self._project = workspace.project  # whose job it is, even if a script passes that over
+        workspace = program.workspace(workspace)
         self._settings = settings = earlier.settings if earlier else settings_from(flags, workspace)
-        self._workspace, self._home, self._earlier = workspace, workspace.home, earlier
+        self._program, self._home, self._earlier = program, workspace.home, earlier
+        program.enter_folder(workspace)
         runtime, launch = (earlier.runtime, earlier.launch) if earlier else (None, None)
         if runtime:
-            workspace = self._workspace = runtime.workspace  # with the locks of that time
-            job = Job.of(command, settings, runtime.request.target, workspace.environ, launch)
+            self._workspace = runtime.workspace  # with the locks of that time
+            job = Job.of(program.command, settings, runtime.request.target, workspace.environ, launch)
         else:
             if not dry_run:
                 lock_if_new(workspace)
-            job = job_for(workspace, command, settings, launch)
-        self._job, self._record = job, Record.new(job.name, self._home)
-        job.launch.tell()
+            self._workspace, job = workspace, job_for(workspace, program.command, settings, launch)
         self._scheduler = schedulers.named(settings["scheduler"]) if "scheduler" in settings else schedulers.detect()
         if not dry_run:
             self._scheduler.require_present()
-        self._root = tree.root_for(workspace, job.target, job.folder)
+        if not self._scheduler.shares_files or settings.get("image") or settings.get("image_from"):
+            program.refuse_own_packages("an image")
+        elif program.has_own_packages and not runtime:
+            self._workspace = program.locked(workspace, job.target.name, dev=False)
+            target = self._workspace.target(job.target.name)  # with other packages, it may have other frameworks
+            job = Job.of(program.command, settings, target, workspace.environ, launch)
+        if not self._scheduler.shares_files:  # it gets them in a Secret, like those of --env
+            job = replace(job, variables=list(dict.fromkeys([*job.variables, *program.variables])))
+        self._job, self._record = job, Record.new(job.name, self._home)
+        job.launch.tell()
+        self._root = tree.root_for(self._workspace if workspace.project else workspace, job.target, job.folder)
+        is_in_side_project, workspace = self._workspace.project != workspace.project, self._workspace
         self._snapshot = self._take_snapshot()
         if not self._scheduler.shares_files:
             self._launcher = launcher.in_registry(job, workspace, settings, dry_run=dry_run)
@@ -97,8 +112,15 @@ class Submission:
         if self._snapshot:
             options = [*self._launcher.step_options, f"--snapshot={self._record.folder}"]
             self._launcher = replace(self._launcher, step_options=options)
+        if is_in_side_project and workspace.project:
+            exports = {**self._launcher.exports, projects.VARIABLE: str(workspace.project.root)}
+            self._launcher = replace(self._launcher, exports=exports)
+        needs_its_record = bool(self._snapshot)
+        if program.variables and self._scheduler.shares_files:
+            options = [*self._launcher.step_options, f"--variables={self._record.folder / variables.FILE}"]
+            self._launcher, needs_its_record = replace(self._launcher, step_options=options), True
         self.script = self._scheduler.render(job, self._launcher, self._record)
-        if dry_run and (self._snapshot or (runtime and self._launcher.missing(job))):
+        if dry_run and (needs_its_record or ((runtime or program.has_own_packages) and self._launcher.missing(job))):
             messages.warn("this script can't be submitted by hand: only a real submission makes what it needs")
         elif dry_run and (missing := self._launcher.missing(job)):
             messages.warn(f"before you submit this yourself, run `{missing}`")
@@ -117,6 +139,9 @@ class Submission:
         self._record.write(self._scheduler.name, needs)
         try:
             code = self._save_code()
+            if values := self._program.variables:
+                named = self._settings.get("env", ())  # the values of --env are written nowhere
+                variables.save({name: each for name, each in values.items() if name not in named}, self._record.folder)
             self._launcher.prepare(self._job, self._workspace)
             (self._record.folder / MARKS / STARTED).unlink(missing_ok=True)  # that was --prepare, and not the job
             self._describe(code, saved_lock)
@@ -179,7 +204,9 @@ class Submission:
             messages.report(f"the job writes {listed(names)}, so it reads today's and not the snapshot's")
 
     def _describe(self, code: Code, saved_lock: SavedLock | None) -> None:
-        job, project = self._job, self._workspace.project
+        job, project, program = self._job, self._project, self._program
+        of_program = {"script": program.script and str(program.script), "with": list(program.packages)}
+        of_program["env_file"] = list(program.variables)  # only the names
         if saved_lock:
             saved_lock.write()
         packages = self._launcher.packages(job.target.name, saved_lock.folder if saved_lock else None)
@@ -195,7 +222,7 @@ class Submission:
             code=code,
             environment=packages,
             resources=Resources(job.nodes, job.gpus, job.cpus, job.mebibytes, job.processes, job.seconds),
-            settings=_as_chosen(job, self._settings),
+            settings=_as_chosen(job, self._settings) | {key: each for key, each in of_program.items() if each},
             launch=Launching(job.launch.kind, list(job.launch.frameworks), job.launch.backend),
             rerun_of=self._earlier.name if self._earlier else None,
         ).write(self._record.folder)
@@ -203,8 +230,13 @@ class Submission:
 
 def _as_chosen(job: Job, settings: Mapping[str, Any]) -> dict[str, Any]:
     """What was left to be chosen is written as it was chosen, so that `rerun` chooses nothing."""
-    kept = {key: value for key, value in settings.items() if key != "profile"}
-    kept |= {"target": job.target.name, "name": job.name, "gpus": job.gpus, "env": list(job.variables)}
+    kept = {key: value for key, value in settings.items() if key not in ("profile", "env_file")}
+    kept |= {
+        "target": job.target.name,
+        "name": job.name,
+        "gpus": job.gpus,
+        "env": list(dict.fromkeys(settings.get("env", []))),
+    }
     if job.nodes > 1 or job.gpus > 1:  # today's script may use another framework
         kept |= {"torchrun": job.torchrun, **({"backend": job.backend} if job.backend else {})}
     for key in kept.keys() & {"image_from", "registry"}:

@@ -142,7 +142,7 @@ class Job:
 
 def _require_runnable(command: Sequence[str]) -> None:
     if not command or not command[0]:
-        raise BadInput("There is no command to run.", "Put it after `--`, as in `accelenv submit -- python train.py`.")
+        raise BadInput("There is no command to run.", "Give one, as in `accelenv submit train.py`.")
     if sum(len(os.fsencode(word)) + 1 for word in command) > _LONGEST_COMMAND:
         raise BadInput(f"The command is over {_LONGEST_COMMAND // 1000} KB.", "Put its long arguments in a file.")
 

@@ -15,10 +15,13 @@ from accelenv.knowledge.cuda import Cuda
 from accelenv.knowledge.names import canonical_name, package_name
 from accelenv.knowledge.packages import FRAMEWORK_OF, PYPI_NAMES, TENSORFLOWS
 from accelenv.locking.task import NoSolution, Plan, Task
+from accelenv.model.definition import Definition
+from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Requirement
 from accelenv.model.targets import BACKENDS
 
+_JUPYTER = "ipykernel"
 _GPU_EXTRA = re.compile(r"and-cuda|cuda.*|with.cuda|tpu|rocm|cpu")
 _CUDA_RUNTIME = re.compile(r"nvidia-(cu|nccl|nv(jit|tx|shmem|vm)).*|cuda-(bindings|toolkit|pathfinder)|jax-cuda.*")
 # TensorFlow 2.5 to 2.13 open these by name, and have no extra that brings them.
@@ -39,7 +42,7 @@ class GpuSupport(NamedTuple):
 
 def named_in(entries: Sequence[Requirement]) -> set[str]:
     asked = (entry for entry in entries if entry.kind not in ("constraint", "override", "exclusion"))
-    return {FRAMEWORK_OF[entry.package] for entry in asked if entry.package in FRAMEWORK_OF}
+    return {FRAMEWORK_OF[each.package] for each in asked if each.package in FRAMEWORK_OF and each.origin != "command"}
 
 
 def wants_whole_set(task: Task) -> bool:
@@ -89,6 +92,9 @@ def from_target(task: Task, plan: Plan, asked: Sequence[Pep508]) -> list[str]:
     """The target's own packages that the project gets too."""
     families = {*BACKENDS, "keras"} if plan.whole_set else set(task.options.frameworks or ())
     named = {FRAMEWORK_OF.get(each.name) for each in asked}
+    # What `--with` adds takes nothing away.
+    only_added = {FRAMEWORK_OF.get(each.package) for each in task.entries if each.origin == "command"}
+    only_added -= named_in(task.entries)
     if "keras" in named | families and not (named | families) & set(BACKENDS):
         families.add("tensorflow")  # the one backend that every Keras has
     on_tested_python = task.base.python_version.startswith(f"{plan.python}.")
@@ -105,12 +111,11 @@ def from_target(task: Task, plan: Plan, asked: Sequence[Pep508]) -> list[str]:
         name = canonical_name(wanted.name)
         if name in FRAMEWORK_OF:
             # With `all`, naming torchaudio doesn't lose torchvision.
-            is_unnamed = (
-                name not in _names_in(asked) if task.options.wants_all_frameworks else FRAMEWORK_OF[name] not in named
-            )
+            keeps_the_rest = task.options.wants_all_frameworks or FRAMEWORK_OF[name] in only_added
+            is_unnamed = name not in _names_in(asked) if keeps_the_rest else FRAMEWORK_OF[name] not in named
             if FRAMEWORK_OF[name] in families and is_unnamed:
                 found.append(f"{name}=={defaults(task)[name]}" if is_exact else name)
-        elif name not in ("ipykernel", "pytest"):  # those two are `conveniences`
+        elif name not in (_JUPYTER, "pytest"):  # the first comes with `kernel`, and the second is a convenience
             found.append(str(wanted))
     return [each for each in found if package_name(each) not in task.options.skip]
 
@@ -121,15 +126,26 @@ def _names_in(asked: Sequence[Pep508]) -> set[str]:
 
 
 def conveniences(task: Task, plan: Plan, versions: Mapping[str, str]) -> list[str]:
-    """Added if they disturb nothing: NumPy, without which torch complains, and what `accelenv kernel` needs."""
-    offered = set(map(package_name, task.definition.pip))
-    names = sorted(offered & ({"ipykernel", "pytest"} if plan.whole_set else {"ipykernel"}))
+    """Added if they disturb nothing: NumPy, without which torch complains, and pytest with the whole set."""
+    names = ["pytest"] if plan.whole_set and "pytest" in map(package_name, task.definition.pip) else []
     if "torch" in versions and "numpy" in task.base.distributions:
         names.append("numpy")
     # Code of that time imports pkg_resources without asking for it, and conda's newest setuptools has none.
     if "setuptools" in task.base.distributions and (plan.date or Version(versions.get("torch", "9")) < Version("2.3")):
         names.append("setuptools")
     return [name for name in names if name not in versions and name not in task.options.skip]
+
+
+def without_jupyter(lock: Lock, definition: Definition) -> Lock:
+    """A target's own lock as a project takes it: without the wheels that only Jupyter needs."""
+    names = set(map(package_name, definition.pip))
+    if _JUPYTER not in names or not lock.has_edges:
+        return lock
+    graph = Graph(lock)
+    of_jupyter = graph.closure(graph.of_distributions([_JUPYTER]))
+    needed = graph.closure((set(graph.nodes) - of_jupyter) | graph.of_distributions(names - {_JUPYTER}))
+    wheels = [wheel for wheel in lock.wheels if wheel.name in needed]
+    return lock._replace(wheels=wheels, requires={wheel.name: lock.requires[wheel.name] for wheel in wheels})
 
 
 def caps(task: Task) -> dict[str, str]:

@@ -10,6 +10,9 @@ from typing import Any
 
 from accelenv.base import secrets
 from accelenv.base.textfiles import is_file, read_text, read_toml
+from accelenv.repository import script
+
+_NOT_DECIDING = ("name", "paths", "tasks")
 
 
 def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str:
@@ -25,7 +28,7 @@ def _present(root: Path) -> list[bool]:
 
 def deciding(table: Mapping[str, Any]) -> dict[str, Any]:
     """Those settings that decide the lock."""
-    return {key: value for key, value in _without_apt(table).items() if value and key not in ("name", "paths")}
+    return {key: value for key, value in _without_apt(table).items() if value and key not in _NOT_DECIDING}
 
 
 def of_lock_file(document: Mapping[str, Any]) -> str:
@@ -49,6 +52,8 @@ def of_file(root: Path, name: str, expected: str = "", tracked: Sequence[str] = 
         from accelenv.tools import local_sources
 
         return local_sources.digest(path, root, expected, tracked)[:16]
+    if path.name != "setup.py" and (metadata := script.metadata(path)) is not None:  # an edit of its code is no change
+        return _of_text(metadata.strip().encode(), expected)
     return _of_text(path.read_bytes().replace(b"\r\n", b"\n"), expected)
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Locks(ABC):
     """Each part is read when it is first needed, so that `run` parses no list of packages."""
 
+    is_aside = False  # whether it is for one command only, and so isn't what the project works in
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +12,13 @@ from accelenv.base.errors import BadInput
 from accelenv.base.memo import Memo
 from accelenv.base.textfiles import write_files
 from accelenv.hardware.system import this_system
-from accelenv.locking import locker, namesakes
+from accelenv.locking import frameworks, locker, namesakes
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
+from accelenv.locking.requirements import unless_replaced
 from accelenv.locking.task import Tools
 from accelenv.model.definition import Definition
 from accelenv.model.lock import Lock
-from accelenv.model.requirement import Dependencies
+from accelenv.model.requirement import Dependencies, Requirement
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
 from accelenv.project import adoption, digests, freshness, lock_format, migration, settings
@@ -30,7 +31,8 @@ from accelenv.project.projects import Project
 from accelenv.project.settings import TargetSettings
 from accelenv.project.target_folder import TargetFolder
 from accelenv.project.workspace import Workspace, locks_of
-from accelenv.repository import other_locks
+from accelenv.repository import lines, other_locks
+from accelenv.repository.contents import Spot
 
 
 class Relocked(NamedTuple):
@@ -56,11 +58,7 @@ def relock_project(
     chosen, options = project_settings.targets(project), project_settings.options(project)
     settings.refuse_credentials(chosen, options)
     dependencies = freshness.dependencies_of(project, workspace.environ)
-    locks = locks_of(project)
-    if isinstance(locks, LockFile):
-        earlier = earlier_locks.read(locks.path, project.table, repair)
-    else:
-        earlier = migration.earlier(project.root, project.table, repair)
+    locks, earlier = locks_of(project), _earlier(project, repair)
     if earlier.is_whole and upgrade == Upgrade() and not freshness.changed_inputs(project, locks, workspace.environ):
         if isinstance(locks, LockFile):  # after an edit that changed nothing, a new digest spares `run` the reading
             unserved = {name: locks.unserved(name) for name in locks.targets}
@@ -83,12 +81,56 @@ def relock_project(
     if other:
         namesakes.require_indexes_of(other, sources.wheels)
     resolution = _lock(request, workspace, sources, {**(other.commits if other else {}), **commits}, only_news)
+    resolution = _without_jupyter(resolution, variants)
     if unknown := upgrade.packages.difference(*(lock.names for lock in resolution.locks)):
         raise BadInput(f"{min(unknown)!r} is not in the project's lock.", "`accelenv add` adds a package.")
     if resolution.date:
         project = project._replace(table=project.table | {"as-of": str(resolution.date)})
     definitions = (each for by_platform in adopted.values() for each in by_platform.values())
     return _relocked(project, dependencies, resolution, earlier, definitions)
+
+
+def lock_aside(project: Project, workspace: Workspace, target: str, packages: Sequence[str]) -> str:
+    """The text of a lock for one target on this machine: the project's own versions, and these packages on top."""
+    settings = next(each for each in project_settings.targets(project) if each.name == target)
+    dependencies, platform = freshness.dependencies_of(project, workspace.environ), this_system().platform
+    added = [_added(text, project) for text in packages]
+    earlier = _earlier(project, repair=project.root.parent == workspace.home.side_projects and project.is_locked)
+    adopted = _adopted([settings], {target: Upgrade()}, earlier, workspace)[settings.origin]
+    # As with uv, they take the place of the project's lines that they contradict.
+    settings = settings._replace(
+        requirements=[*unless_replaced(settings.requirements, added), *added],
+        dev_requirements=unless_replaced(settings.dev_requirements, added),
+        own_requirements=[*settings.own_requirements, *added],
+    )
+    variant = _variant(settings, adopted[platform], Upgrade(), earlier, workspace)
+    request = Request([variant], dependencies, project_settings.options(project), platform=platform)
+    sources = workspace.sources_of(project, dependencies)
+    resolution = _without_jupyter(_lock(request, workspace, sources, earlier.commits, only_news=True), [variant])
+    resolution = resolution._replace(targets={target: resolution.targets[target]._replace(platforms=[platform])})
+    return str(_relocked(project, dependencies, resolution, earlier, adopted.values()).text)
+
+
+def _added(text: str, project: Project) -> Requirement:
+    entry = lines.requirement(text, Spot(project.root, project.pyproject))
+    if not isinstance(entry, Requirement):
+        raise BadInput(f"--with {entry.text!r} {entry.problem}.", "Give it as to pip, as in `--with 'rich>=13'`.")
+    return entry._replace(place="--with", origin="command")
+
+
+def _earlier(project: Project, repair: bool) -> Earlier:
+    if isinstance(locks := locks_of(project), LockFile):
+        return earlier_locks.read(locks.path, project.table, repair)
+    return migration.earlier(project.root, project.table, repair)
+
+
+def _without_jupyter(resolution: Resolution, variants: Iterable[Variant]) -> Resolution:
+    """For the targets that a project takes as they are. Fitting leaves Jupyter out of the others."""
+    of_place = {(each.definition.target.name, each.definition.platform.name): each.definition for each in variants}
+    locks = _by_place(resolution.locks).items()
+    return resolution._replace(
+        locks=[lock if lock.fitted else frameworks.without_jupyter(lock, of_place[place]) for place, lock in locks]
+    )
 
 
 def _adopted(

@@ -34,6 +34,7 @@ PROJECT_KEYS = {
     "apt": "System packages for the project's images, such as `libgl1`. Native environments don't get them.",
     "channels": "Conda channels to search after the target's own, by name.",
     "paths": "Folders of the project's own code, put on `PYTHONPATH`. By default `src` if it exists, else the top.",
+    "tasks": "Named commands for `run`, `simulate` and `submit`, each a line of shell or a list of words.",
     "target": "One table for each target that needs settings of its own: `[tool.accelenv.target.NAME]`.",
 }
 OPTION_KEYS = {

@@ -16,7 +16,7 @@ from accelenv.jobs.code import outputs
 from accelenv.project.workspace import Workspace
 from support.command import snapshot
 from support.jobs import ARGUMENTS, AWKWARD, ECHO, received, ticket
-from support.packages import SITE
+from support.packages import SITE, add_wheel
 from support.projects import Project
 
 PROGRAMS = {
@@ -319,3 +319,45 @@ def test_only_the_owner_reads_what_a_job_stores(lab):
     folder, copy = lab.folder_of(job), Path(lab.record(job).code.snapshot)
     private = [folder, copy, copy / "train.py", *(folder / name for name in ("job.sh", "record.json", "changes.diff"))]
     assert [path for path in private if path.stat().st_mode & 0o77] == []
+
+
+SHOW = """import json, os, plots; print("GOT", json.dumps([plots.__version__, os.environ.get("HF_TOKEN")]))"""
+
+
+@pytest.mark.parametrize("kind", ["task", "script", "no project"])
+def test_rerun_repeats_a_programs_own_packages_and_variables(lab, site, kind):
+    add_wheel(site.index, "plots", "1.0")
+    lab.write("show.py", *["# /// script", '# dependencies = ["plots"]', "# ///"] * (kind == "script"), SHOW)
+    lab.write(".env", "HF_TOKEN=hunter2hunter2")
+    if kind != "no project":
+        settings = "format = 2", 'targets = ["tiny"]', 'tasks.show = "python show.py"'
+        lab.write("pyproject.toml", "[tool.accelenv]", *settings)
+    words = {"task": ["--with=plots", "show"], "script": ["show.py"], "no project": ["--with=plots", "show.py"]}
+    job = lab.submit("--env-file", ".env", "--snapshot", *words[kind], "--gpus", "2")
+    assert lab.run(job) == [["1.0", "hunter2hunter2"]]
+    assert lab.record(job).command == ["python", "show.py", "--gpus", "2"]
+    assert job in [each["id"] for each in json.loads(lab.accelenv("jobs", "--json").stdout)["jobs"]]
+    for name in ("job.sh", "record.json"):
+        assert "hunter2" not in (lab.folder_of(job) / name).read_text()
+    for path in site.home.rglob("*"):
+        if path.is_file() and b"hunter2" in path.read_bytes():
+            assert not path.stat().st_mode & 0o077, path
+
+    add_wheel(site.index, "plots", "2.0")
+    lab.write(".env", "HF_TOKEN=another")
+    lab.write("show.py", "# /// script", '# dependencies = ["plots>1"]', "# ///", SHOW)
+    shutil.rmtree(lab.record(job).environment.prefix)
+    again = lab.submit(job, command="rerun")
+    assert lab.run(again) == [["1.0", "hunter2hunter2"]]
+    shutil.rmtree(site.home / "cache")
+    todays = lab.submit(again, "--current-environment", command="rerun")
+    assert lab.run(todays) == [["2.0", "hunter2hunter2"]]
+
+
+def test_pod_gets_a_files_variables_from_its_secret_and_no_other_packages(lab):
+    lab.write(".env", "HF_TOKEN=hunter2hunter2")
+    words = "submit", "--scheduler=kubernetes", f"--image-from=example.org/a@sha256:{'0' * 64}", "--dry-run"
+    manifest = lab.accelenv(*words, "--env-file=.env", "train.py").stdout
+    assert "secretKeyRef" in manifest
+    assert "hunter2" not in manifest
+    assert "an image" in lab.refuses(*words, "--with=plots", "train.py", status=2)

@@ -352,3 +352,18 @@ def test_conda_names_that_differ_only_in_a_dash_are_two_packages():
     both = [package("typing_extensions"), package("typing-extensions", "typing_extensions ==1")]
     assert needed_by(["typing_extensions >=1"], both) == both[:1]
     assert needed_by(["typing-extensions"], both) == both
+
+
+def test_script_gets_its_targets_build_and_with_takes_no_framework_away(project):
+    def installed(*words):
+        code = "import importlib.metadata as m; print(*(f'{d.name}-{d.version}' for d in m.distributions()))"
+        project.write("plain.py", code)
+        project.write("alone.py", "# /// script", '# dependencies = ["torch==2.4.1+cu118"]', "# ///", code)
+        return set(project.accelenv("run", *words).stdout.split())
+
+    assert installed("cpu", "alone.py") == {"torch-2.4.1", "numpy-2.5.0"}
+    assert installed("cuda", "alone.py") == {"torch-2.4.1", "numpy-2.5.0", "nvidia-cudnn-cu12-9.0"}
+    project.init("cuda")
+    assert installed("--with", "torchaudio", "plain.py") == installed("plain.py") | {"torchaudio-2.10.0"}
+    older = installed("--with", "torch==2.4.1", "plain.py")
+    assert older >= {"torch-2.4.1", "tensorflow-2.20.0", "jax-0.12.1"}

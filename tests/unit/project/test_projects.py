@@ -270,10 +270,8 @@ def test_users_files_keep_their_form(shipped, tmp_path):
 
 
 def test_kernel_outlives_a_relock(project, site, tmp_path):
-    assert "accelenv add ipykernel" in project.refuses("kernel", status=2)
-    add_wheel(site.index, "ipykernel", "1.0")
-    project.accelenv("add", "ipykernel")
-    (project.folder / "ipykernel_launcher.py").write_text("import plots, sys; print(plots.__version__, sys.argv[2])")
+    launcher = "import plots, sys; print(plots.__version__, sys.argv[2])"
+    add_wheel(site.index, "ipykernel", "1.0", files={"ipykernel_launcher.py": launcher})
     folder = project.accelenv("kernel", variables={"JUPYTER_DATA_DIR": tmp_path / "jupyter"}).stdout.strip()
     with open(f"{folder}/kernel.json") as file:
         kernel = json.load(file)
@@ -281,6 +279,23 @@ def test_kernel_outlives_a_relock(project, site, tmp_path):
     variables = {name: value for name, value in site.accelenv.variables.items() if not name.startswith("ACCELENV")}
     output = subprocess.check_output(kernel["argv"], env=variables | kernel["env"], cwd="/", text=True)
     assert output == "1.0 {connection_file}\n"
+    assert "ipykernel" not in project.versions()
+
+
+def test_project_gets_none_of_jupyters_packages_and_a_lock_that_has_them_stays(empty, site, tmp_path):
+    add_wheel(site.index, "ipykernel", "1.0", requires=["helper", "tables"])
+    site.edit("environment.yml", "- trainer", "- trainer\n      - ipykernel")
+    site.accelenv("lock")
+    empty.init()
+    assert empty.pins() == ["helper==1.0", "trainer==1.0"]
+    empty.accelenv("add", "plots")
+    assert empty.pins() == ["helper==1.0", "plots==1.0", "trainer==1.0"]
+    released = Project(site, tmp_path / "released")
+    released.init_as_released()
+    released.accelenv("lock", "--check")
+    released.accelenv("kernel", variables={"JUPYTER_DATA_DIR": tmp_path / "jupyter"})
+    assert "ipykernel" in released.versions()
+    assert not (site.home / "cache/locks").exists()
 
 
 def test_extra_index_that_lacks_this_platform_moves_no_pin(project, site):

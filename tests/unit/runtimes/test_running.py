@@ -11,6 +11,7 @@ from accelenv.__main__ import plain_run
 from accelenv.base import resources
 from accelenv.cli import running
 from accelenv.project import lock_format
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import isolation
 from support.locks import SHIPPED
 from support.packages import PYTHON
@@ -46,10 +47,9 @@ def test_signals_reach_the_command(ready, number):
 
 
 def test_command_that_cannot_start(ready, tmp_path):
-    assert "python train.py" in ready.accelenv.refuses("run", "tiny", "--", "train.py", status=127)
+    assert "check its path" in ready.accelenv.refuses("run", "tiny", "--", "train.py", status=127)
     ready.accelenv.refuses("run", "tiny", "--", tmp_path, status=126)
-    assert "after `--`" in ready.accelenv("run", "tiny", "python", "-c", "1", status=2).stderr
-    assert "after `--`" in ready.accelenv.refuses("run", "tiny", status=2)
+    assert "no command to run" in ready.accelenv.refuses("run", "tiny", status=2)
 
 
 def test_other_pythons_packages_cannot_shadow(ready, tmp_path):
@@ -108,16 +108,17 @@ def test_hook_hides_mps_from_a_stand_in_torch(tmp_path):
 
 
 WORDS = ["cpu", "cuda", "--native", "--native=1", "--device", "--device=cpu", "--backend", "--backend=", "--", "-h", ""]
+WORDS += ["pytest", "--with", "--with=a", "--env-file", "--mount"]
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=400)
-@given(st.lists(st.sampled_from(WORDS), max_size=5))
-def test_quick_parser_agrees_with_click(words):
-    arguments = [*words, "--", "python"]
-    if plain := plain_run(["run", *arguments]):
-        parsed = running.run.make_context("run", arguments).params
+@given(st.lists(st.sampled_from(WORDS), max_size=5), st.sampled_from([["--", "python"], ["python"]]))
+def test_quick_parser_agrees_with_click(words, end):
+    arguments, workspace = [*words, *end], Workspace({})
+    if plain := plain_run(["run", *arguments], workspace):
+        parsed = running.run.make_context("run", arguments, obj=workspace).params
         del parsed["native"]  # which a plain run is anyway
-        expected = {"tail": plain[0], "target": "auto", **plain[1]}
+        expected = {"tail": plain.pop("words"), "target": "auto", **plain}
         assert {name: value for name, value in parsed.items() if value} == expected
 
 
