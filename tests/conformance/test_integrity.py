@@ -14,7 +14,7 @@ LOCKED = {name.replace("-", "_"): version for name, version in SUBJECT.distribut
 # Keras can be imported only with a backend, and for Keras 2 that is TensorFlow.
 KERAS = ["keras"] if KERAS_BACKENDS or not lacking("keras<3", "tensorflow") else []
 MODULES = [*BACKENDS, *["torchvision"] * ("torch" in BACKENDS or SUBJECT.fitted), *KERAS, *SUBJECT.extensions]
-MODULES += ["numpy", "ipykernel"]
+MODULES += ["numpy", *["ipykernel"] * ("ipykernel" in LOCKED)]  # a project has it only if it asks
 if SUBJECT.fitted:
     MODULES = [name for name in MODULES if name in LOCKED]
 

@@ -107,6 +107,7 @@ def prune(workspace: Workspace, unused_days: float, cache: bool) -> Cleared:
         _prune_history(survey.ended(), unused_days, cleared)
         cleared.delete(survey.unclaimed_stores())
         cleared.delete(_unused(home.temporary.glob("test-*"), set(), time.time() - _DAY))
+        cleared.delete(_unused(home.side_locks.glob("*"), set(), since))
         if cache:
             _empty_cache(home, cleared)
         else:

@@ -12,7 +12,7 @@ from accelenv.base.errors import AccelenvError
 from accelenv.environments import cache_entries, known_projects, users
 from accelenv.environments.store import Environment, all_environments
 from accelenv.model.lock import Lock
-from accelenv.project import projects
+from accelenv.project import projects, side_locks
 from accelenv.project.locks import Locks
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace, locks_of
@@ -70,7 +70,7 @@ def _has_ended(root: Path, workspace: Workspace) -> bool:
     if not _has_files(root):
         return known_projects.was_deleted(root, workspace.home)
     try:
-        return not Project(root, {}).is_locked and projects.at(root) is None
+        return side_locks.is_abandoned(root, workspace) or not (Project(root, {}).is_locked or projects.at(root))
     except (AccelenvError, OSError):
         return False
 

@@ -96,7 +96,7 @@ class Workspace:
     def with_locks(self, locks: Locks) -> Workspace:
         """The same home and project with other locks, such as those that a job has saved."""
         other = Workspace(self.environ, self.folder)
-        other.locks = locks
+        vars(other).update(vars(self), locks=locks)
         return other
 
     @property

@@ -18,6 +18,7 @@ from accelenv.repository import (
     pixi,
     pyproject,
     requirements,
+    script,
     setup_files,
 )
 from accelenv.repository.contents import Contents, relative
@@ -59,6 +60,8 @@ def read(path: Path, root: Path, environ: Mapping[str, str] | None) -> Contents:
         return other_locks.as_requirements(path, root)
     if path.name in lines.PACKAGE_FILES:
         return package.read(path.parent, root, environ, ("uv", "pixi") if path.name == "pyproject.toml" else ("uv",))
+    if (metadata := script.metadata(path)) is not None:
+        return script.read(path, root, metadata)
     kind = format_of(path)
     if kind in ("setup.py", "setup.cfg"):
         return setup_files.read(path, root, environ) if kind == "setup.py" else setup_files.read_cfg(path, root)

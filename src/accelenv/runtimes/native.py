@@ -89,6 +89,8 @@ class NativeRuntime(PythonRuntime):
     def _move_in(self, last: Environment | None, *, is_new: bool = False, for_editors: bool = False) -> None:
         """Make this the environment that the project works in, and say what stays behind in the last one."""
         target, environment, workspace = self.request.target, self.environment, self.workspace
+        if workspace.locks.is_aside:
+            return
         of_editors = None  # after a move or a copy, only .venv knows where the project was
         if not (self.lock and self.lock.lacks_dev):  # a job's: the project keeps its development packages
             of_editors = dot_venv.keep_up(target, environment, workspace, is_new=is_new, is_asked=for_editors)

@@ -19,6 +19,7 @@ from accelenv.hardware import gpus
 from accelenv.hardware.device import Device
 from accelenv.jobs.step import container, device_check, meeting, ranks, snapshot, supervise
 from accelenv.jobs.step.supervise import PAUSED, State
+from accelenv.jobs.step.variables import load as load_variables
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--backend", help="the Keras backend")
     add("--environment", type=Path, help="the environment of the command, if this Python is not in it")
     add("--snapshot", type=Path, help="the folder of a job that runs a snapshot of its code")
+    add("--variables", type=Path, help="a file of variables for the command, which those of the node override")
     add("--state", type=Path, help="a new folder that the script and all nodes share")
     add("--resume", action="store_true", help="tell the program when to stop, and note whether it paused")
     add("--stop-after", type=float, metavar="SECONDS", help="with --resume: when to tell it")
@@ -59,6 +61,8 @@ def main(arguments: list[str], workspace: Workspace) -> int:
             workspace = container.as_the_job_set_it(workspace, stack)
         state = State(options.state or Path(stack.enter_context(tempfile.TemporaryDirectory())))
         try:
+            if options.variables:
+                workspace = Workspace({**load_variables(options.variables), **workspace.environ}, workspace.folder)
             command, variables = _plan(options, command, workspace, state, stack)
             stop_at = None if options.stop_after is None else started + options.stop_after
             status = supervise.run(command, variables, state, resumable=options.resume, stop_at=stop_at)
