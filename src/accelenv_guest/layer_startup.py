@@ -52,3 +52,7 @@ if os.path.exists(_HASHES):
     _SEALED_AT, _usual_path_stats = os.path.getmtime(_HASHES), SourceFileLoader.path_stats
     SourceFileLoader.path_stats = _path_stats  # type: ignore[method-assign, assignment]
 site.addsitedir(_VIEW if os.path.isdir(_VIEW) else os.path.join(_BASE, *_INSIDE))  # which also runs its .pth files
+# As startup/sitecustomize.py does, which is lost if a program replaces PYTHONPATH.
+for _folder in filter(None, os.environ.get("ACCELENV_PROJECT_PATH", "").split(":")):
+    if _folder not in sys.path:
+        sys.path.insert(0 if _folder.endswith("/accelenv-metadata") else len(sys.path), _folder)

@@ -41,7 +41,7 @@ def init(workspace: Workspace, /, names: tuple[str, ...], **flags: Any) -> None:
     from accelenv.commands.option_flags import OptionFlags
 
     click.echo("\n".join(projects.init(workspace, names, OptionFlags(**flags))))
-    messages.say("commit pyproject.toml and accelenv.lock. Next: `accelenv run -- python SCRIPT`")
+    messages.say("commit pyproject.toml and accelenv.lock. Next: `accelenv run SCRIPT.py`")
 
 
 @accelenv.command()

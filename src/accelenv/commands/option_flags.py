@@ -75,11 +75,14 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
     else:
         messages.warn(
             "Found no dependency file to read here, so the project starts with the targets' own packages. "
-            "`accelenv init --from FILE` names one, and `accelenv add` adds packages."
+            "`accelenv init --from FILE` names one. `accelenv add` adds packages: "
+            "add your framework too, so that a teammate's uv or pip gets it."
         )
         file.standard.create(file.project.name)
         if file.standard.are_editable:
             file.follow_itself()
+            if all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
+                file.add("dev-dependencies", ["pytest"])  # so that `uv run pytest` works as `accelenv run pytest` does
     with as_if_saved(file.path, file.content()):
         declared = dependencies_of(file.project, workspace.environ)
     if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):
@@ -113,3 +116,8 @@ def _extra_with_the_framework(declared: Dependencies) -> str | None:
 def _with_its_packages(extra: str, declared: Dependencies) -> str:
     packages = declared.packages_of_extra.get(extra)
     return f"{extra} ({messages.some_of(packages, 5)})" if packages else extra
+
+
+def _has_pytest(target: str, workspace: Workspace) -> bool:
+    locks = workspace.shipped.of_target(target) if target in workspace.shipped.targets else []
+    return bool(locks) and all("pytest" in lock.distributions for lock in locks)

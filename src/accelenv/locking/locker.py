@@ -283,7 +283,10 @@ def _asks_for_more(task: Task, variant: Variant) -> bool:
         wheel.name not in FRAMEWORK_OF and Version(wheel.version) > Version(tested[wheel.name]) for wheel in wheels
     )
     is_ahead = variant.is_tested_current and (variant.upgrade != Upgrade() or is_upgraded)
-    return bool(task.entries or has_fewer_frameworks or options.latest or options.as_of or is_ahead)
+    # A development package that the target has anyway, as pytest, changes nothing.
+    deployed = task.entries if task.deployed_entries is None else task.deployed_entries
+    entries = [each for each in task.entries if each in deployed or each.kind != "pip" or each.text not in tested]
+    return bool(entries or has_fewer_frameworks or options.latest or options.as_of or is_ahead)
 
 
 def _is_for_old_gpus(target: Target) -> bool:

@@ -110,7 +110,8 @@ def test_settings_edited_by_hand(project):
     project.accelenv("lock", "--check")
     with (project.folder / "pyproject.toml").open("a") as file:
         file.write('dependancies = ["tables"]\n')
-    assert "line 6: 'dependancies'" in project.refuses("lock", status=2)
+    last_line = len((project.folder / "pyproject.toml").read_text().splitlines())
+    assert f"line {last_line}: 'dependancies'" in project.refuses("lock", status=2)
 
 
 def test_own_code_is_importable_and_does_not_leak(project, site, tmp_path):

@@ -49,6 +49,15 @@ def test_teammate_with_only_uv_gets_what_was_added(project):
     )
 
 
+def test_an_empty_folder_names_the_targets_pytest_and_needs_no_index_for_that(project, site):
+    add_wheel(site.index, "pytest", "1.0")
+    site.edit("environment.yml", "- trainer", "- trainer\n      - pytest")
+    site.accelenv("lock")
+    site.mirror.requests.clear()
+    project.init()
+    assert (document(project)["dependency-groups"], site.mirror.requests) == ({"dev": ["pytest"]}, [])
+
+
 def test_teammates_lines_are_edited_in_place(project):
     lines = ["[project]", 'name = "x"', 'version = "1"', "dependencies = [", '  "plots",  # for figures', "]"]
     project.write(
