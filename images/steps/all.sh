@@ -24,10 +24,10 @@ sh /build/tools.sh
 # shellcheck source=images/steps/mirrors.sh
 . "$steps/mirrors.sh"
 cp -r /context/src /context/envs /build/
-if [ -d /context/project ]; then cp -r /context/project/. /build/envs/; fi
 if grep -rqs --include='*.lock' 'git+' /build/envs; then apt_install git; fi
 cp /context/images/left-out.txt /build/images/
 sh "$steps/environment.sh" "$target"
+rm -rf /build/envs/_local # the image has no use for the sources of local packages
 dpkg-query --show --showformat '${Package}\n' | sort | comm -13 /build/packages - | xargs -r dpkg --purge >/dev/null
 
 cp -r /context/src /build/envs /opt/accelenv/

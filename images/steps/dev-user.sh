@@ -9,3 +9,5 @@ sed -i "s/^user:x:[0-9]*:/user:x:$2:/" /etc/group
 # pip needs to write only to the folders.
 chmod -R a+rwX /home/user
 find /opt/env -type d -exec chmod a+w {} +
+# A project's dev container follows the project's lock.
+if [ -d /opt/kernel ]; then find /opt/kernel /opt/project /opt/accelenv/envs -type d -exec chmod a+w {} +; fi

@@ -7,7 +7,10 @@ set -eu
 
 if [ -s /run/secrets/vendor ]; then ACCELENV_VENDOR_INDEX=$(cat /run/secrets/vendor); fi
 export ACCELENV_VENDOR_INDEX="${ACCELENV_VENDOR_INDEX:-}"
+# /built, if it is mounted, outlasts the build, so that no package is compiled twice.
+built=/opt/build/cache/sources/built
+if [ -d /built ]; then mkdir -p "$built" && cp -a /built/. "$built"; fi
 ACCELENV_HOME=/opt/build PYTHONPATH=/build/src SOURCE_DATE_EPOCH=1 \
   /opt/installer/bin/python -m accelenv.runtimes.images.populate "$@"
-# /build/envs goes into the image, which has no use for the sources of local packages.
-rm -rf /opt/build /build/envs/_local
+if [ -d /built ]; then cp -a --update "$built/." /built; fi
+rm -rf /opt/build

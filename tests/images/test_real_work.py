@@ -21,7 +21,7 @@ mkdir -m 700 ~/.ssh
 ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/key
 ssh -G server | grep '^user '
 mkdir "$(python -c 'import site; print(site.getsitepackages()[0])')/added"
-python -c 'import cv2'
+python -c 'import cv2, ipykernel'
 touch made
 """
 

@@ -14,5 +14,8 @@ TARGETS = DATA / "envs"
 IMAGE_MARKER = "target"  # in an image; it holds the name of the image's one target
 JOB_MARKER = "frozen"  # in the copy that a job runs
 
+SHIPPED_FOR_DEV = "shipped"  # in DATA, only in a project's dev container: accelenv's own targets, for locking
 LOCAL_PACKAGES = "_local"  # beside the lock of an image's build: copies of the project's local packages
 IMAGE_PREFIX = Path("/opt/env")  # where an image has its environment
+IMAGE_PROJECT = Path("/opt/project")  # where an image has the metadata and the console scripts of the project itself
+PROJECT_HOOK = "code.pth"  # in that folder. The environment links to it

@@ -27,10 +27,11 @@ def build(
     platform: str | None,
     registry: str | None,
     tag: str | None,
+    with_code: bool,
 ) -> str:
     """Returns the image's name."""
     repository = Registry(registry, workspace.environ) if registry else None
-    engine, recipe = _engine_and_recipe(workspace, target, engine_name, platform, options.dev)
+    engine, recipe = _engine_and_recipe(workspace, target, engine_name, platform, options.dev, with_code)
     image = building.build(engine, recipe, options, workspace)
     if repository:
         engine.output("tag", image.id, f"{repository.name}:{recipe.tag}")
@@ -48,12 +49,19 @@ def build_for_apptainer(
 
 
 def push(
-    workspace: Workspace, target: str, engine_name: str | None, registry: str | None, key: str | None, public_log: bool
+    workspace: Workspace,
+    target: str,
+    engine_name: str | None,
+    registry: str | None,
+    key: str | None,
+    public_log: bool,
+    with_code: bool,
 ) -> str:
     """Returns the published reference, by digest."""
     repository = Registry.from_settings(registry, workspace.environ)
     signer = Signer.from_settings(workspace.environ, key, public_log)
-    return transfer.push(*_engine_and_recipe(workspace, target, engine_name), repository, signer, workspace.home)
+    engine, recipe = _engine_and_recipe(workspace, target, engine_name, with_code=with_code)
+    return transfer.push(engine, recipe, repository, signer, workspace.home)
 
 
 def pull(
@@ -63,15 +71,22 @@ def pull(
     registry: str | None,
     key: str | None,
     identity: str | None,
+    with_code: bool,
 ) -> str:
     """Returns the image's reference, by digest."""
     repository = Registry.from_settings(registry, workspace.environ)
     trust = Trust.from_settings(workspace.environ, key, identity)
-    return transfer.pull(*_engine_and_recipe(workspace, target, engine_name), repository, trust)[1]
+    engine, recipe = _engine_and_recipe(workspace, target, engine_name, with_code=with_code)
+    return transfer.pull(engine, recipe, repository, trust)[1]
 
 
 def _engine_and_recipe(
-    workspace: Workspace, name: str, engine_name: str | None, platform: str | None = None, with_dev: bool = False
+    workspace: Workspace,
+    name: str,
+    engine_name: str | None,
+    platform: str | None = None,
+    with_dev: bool = False,
+    with_code: bool = False,
 ) -> tuple[engines.Engine, Recipe]:
     lock_if_new(workspace)
     target = choose_target(workspace, name, for_image=True)
@@ -79,4 +94,4 @@ def _engine_and_recipe(
     if target.warning:
         messages.warn(target.warning)
     engine = engines.find(engine_name, workspace.environ)
-    return engine, Recipe.of(workspace, target, platform or engine.platform, with_dev)
+    return engine, Recipe.of(workspace, target, platform or engine.platform, with_dev, with_code)

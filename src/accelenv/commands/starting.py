@@ -12,6 +12,7 @@ from accelenv.project.workspace import Workspace
 
 _COMMANDS_OF_AN_IMAGE = {"run", "test", "targets", "list", "simulate", "doctor", "explain", "bench"}
 _COMMANDS_OF_AN_IMAGE |= {"shell", "activate", "deactivate", "completion"}
+_COMMANDS_OF_A_DEV_CONTAINER = {"add", "remove", "lock", "install", "tree", "why", "outdated", "export"}
 
 
 def open_workspace() -> Workspace:
@@ -32,5 +33,8 @@ def _needs_of_jobs(home: Home) -> dict[Path, str]:
 
 
 def require_possible_here(command: str, workspace: Workspace) -> None:
-    if workspace.image_target and command not in _COMMANDS_OF_AN_IMAGE:
+    if workspace.is_dev_container and command in _COMMANDS_OF_A_DEV_CONTAINER:
+        if workspace.project is None:
+            raise MachineCannot(f"In a dev container, `{command}` needs a project.", "Run it in the project's folder.")
+    elif workspace.image_target and command not in _COMMANDS_OF_AN_IMAGE:
         raise MachineCannot(f"`{command}` doesn't work inside an image.", "Run it outside, and build the image again.")

@@ -53,6 +53,11 @@ class Workspace:
         return marker.read_text().strip() if marker.is_file() else None
 
     @cached_property
+    def is_dev_container(self) -> bool:
+        """Whether this is a project's dev container, the one kind of image that can lock and install."""
+        return bool(self.image_target) and (resources.DATA / resources.SHIPPED_FOR_DEV).is_dir()
+
+    @cached_property
     def home(self) -> Home:
         return Home.locate(self.environ, in_image=bool(self.image_target))
 
@@ -73,7 +78,7 @@ class Workspace:
     @cached_property
     def project(self) -> Project | None:
         """The project whose locks apply. An image and a job keep the locks that they were made with."""
-        if self.image_target or (resources.DATA / resources.JOB_MARKER).exists():
+        if (self.image_target and not self.is_dev_container) or (resources.DATA / resources.JOB_MARKER).exists():
             return None
         return self.enclosing_project
 
@@ -85,13 +90,17 @@ class Workspace:
     @cached_property
     def shipped(self) -> Locks:
         """accelenv's own targets, which a project starts from. In an image or a job, those that it was made with."""
+        if self.is_dev_container:
+            return locks_in(resources.DATA / resources.SHIPPED_FOR_DEV)
         chosen = self.setting("ACCELENV_ENVS")
         return locks_in(Path(chosen).expanduser().absolute() if chosen and not self.image_target else resources.TARGETS)
 
     @cached_property
     def locks(self) -> Locks:
         """Those that apply."""
-        return locks_of(self.project) if self.project else self.shipped
+        if self.project:
+            return locks_of(self.project)
+        return locks_in(resources.TARGETS) if self.is_dev_container else self.shipped
 
     def with_locks(self, locks: Locks) -> Workspace:
         """The same home and project with other locks, such as those that a job has saved."""

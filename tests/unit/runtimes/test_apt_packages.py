@@ -72,7 +72,7 @@ def test_they_are_part_of_the_images_identity(shipped, tmp_path, settings_format
     assert plain.tag != both.tag == recipe('apt = ["ffmpeg"]', 'target.cpu.apt = ["libgl1"]').tag
     assert plain.tag == recipe('target.cuda.apt = ["libgl1"]').tag
     text = both.files[both.dockerfile_name].decode()
-    assert text.index("AS image") < text.index("packages.sh ffmpeg libgl1\n") < text.index("project.sh")
+    assert text.index("AS image") < text.index("packages.sh ffmpeg libgl1\n") < text.index("source=envs,")
     assert "no apt package ffmpeg" in str(build.failure("E: Package 'ffmpeg' has no installation candidate", both))
     for line in ('apt = ["a; id"]', 'apt = "libgl1"'):
         with pytest.raises(BadInput, match="line 4"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,11 +30,11 @@ def missing_files(project: Project, shipped: Mapping[str, Target]) -> dict[Path,
 
 
 def _configuration(project: Project, target: str, origin: Target) -> dict[str, Any]:
-    name = project.name
-    image = f"localhost/accelenv:{name}-{target}"
-    folders = (posixpath.normpath(f"${{containerWorkspaceFolder}}/{each}") for each in project.import_paths)
+    """It is written once, so it says nothing of the project that could change."""
+    # The hash only keeps projects apart.
+    image = f"localhost/accelenv:dev-{target}-{hashlib.sha256(project.name.encode()).hexdigest()[:8]}"
     return {
-        "name": f"{name} {target}",
+        "name": f"${{localWorkspaceFolderBasename}} {target}",
         # Each start builds from the current locks, which takes seconds if they haven't changed.
         "initializeCommand": ["accelenv", "build", target, "--dev", "--tag", image],
         "image": image,
@@ -42,7 +42,8 @@ def _configuration(project: Project, target: str, origin: Target) -> dict[str, A
         "remoteUser": "user",
         # `--dev` has set the ids. The editor's own way fails for root, for an id that is taken, and in rootless Docker.
         "updateRemoteUserUID": False,
-        "remoteEnv": {"PYTHONPATH": ":".join(folders)},
+        # This installs the project itself, from wherever the editor has mounted it.
+        "postStartCommand": ["accelenv", "install"],
         # Its own volume: in one that the machine's users shared, the files would be the first user's.
         "mounts": ["type=volume,source=accelenv-home-${devcontainerId},target=/home/user"],
         "customizations": {

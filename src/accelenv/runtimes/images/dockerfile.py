@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from accelenv.base import resources, templates
 from accelenv.base.errors import BadInput
 from accelenv.environments import kernels
 from accelenv.hardware import accelerators
 from accelenv.hardware.accelerator import ImageParts
-from accelenv.model.lock import Lock
 from accelenv.model.targets import Target
 from accelenv.runtimes import keras_backend
 
@@ -47,34 +48,33 @@ def variables(parts: ImageParts, target: Target, versions: Mapping[str, str]) ->
     }
 
 
-def text(
-    target: Target,
-    parts: ImageParts,
-    *,
-    with_project: bool = False,
-    own_locks: Sequence[Lock] = (),
-    apt: Sequence[str] = (),
-    without_kernels: Sequence[str] = (),
-) -> str:
-    """`with_project` adds a project's layer on top, and `apt` its system packages.
+class ProjectParts(NamedTuple):
+    """What a project's Dockerfile has beyond a target's."""
 
-    `own_locks` are a project's, for an image that is built straight from them. If that compiles a package, the compiler
-    sees `apt`. `without_kernels` names the extensions that the user takes even without their kernels.
-    """
-    wheels = [wheel for lock in own_locks for wheel in lock.wheels]
+    versions: Mapping[str, str]
+    layers: Sequence[str]  # the folders in layers/, from the bottom
+    apt: Sequence[str]
+    builds: bool  # whether a package is built from source
+    without_kernels: Sequence[str]  # the extensions that the user takes even without their kernels
+    is_dev: bool
+    lacks_kernel: bool  # Jupyter's
+    code: Mapping[str, str]  # folders of the context, each with its place in the image
+
+    @property
+    def consent(self) -> str:
+        return f"{kernels.VARIABLE}={','.join(self.without_kernels)} " if self.without_kernels else ""
+
+    @property
+    def system_key(self) -> str:
+        """A compiled package may link to the system's, so it is kept only for builds that have the same."""
+        return hashlib.sha256(" ".join(self.apt).encode()).hexdigest()[:12]
+
+
+def text(target: Target, parts: ImageParts, project: ProjectParts | None = None) -> str:
     # A project's own summary is the user's text, and a line break in it would end the comment.
     target = target._replace(summary=" ".join(target.summary.split()))
     template = templates.in_folder(resources.DATA / "images").get_template("Dockerfile.j2")
-    return template.render(
-        target=target,
-        name=target.name,
-        parts=parts,
-        variables=variables(parts, target, own_locks[0].headline_versions if own_locks else {}),
-        with_project=with_project,
-        with_own_lock=bool(own_locks),
-        with_git=any(wheel.git for wheel in wheels),
-        with_local_sources=any(wheel.path and wheel.build != "none" for wheel in wheels),
-        apt=apt,
-        consent=f"{kernels.VARIABLE}={','.join(without_kernels)} " if without_kernels else "",
-        compiles=any(wheel.build not in ("", "none", "python") for wheel in wheels),
-    )
+    chosen = variables(parts, target, project.versions if project else {})
+    if project:
+        chosen["PATH"] = f"{resources.IMAGE_PROJECT}/bin:{chosen['PATH']}"
+    return template.render(target=target, name=target.name, parts=parts, variables=chosen, project=project)

@@ -68,7 +68,8 @@ class Engine:
         if finished.status != 0:
             return None
         details = json.loads(finished.stdout)[0]
-        return Image("sha256:" + details["Id"].removeprefix("sha256:"), details.get("Config") or {})
+        layers = (details.get("RootFS") or {}).get("Layers") or []
+        return Image("sha256:" + details["Id"].removeprefix("sha256:"), details.get("Config") or {}, layers)
 
     @property
     def container_flags(self) -> list[str]:
@@ -94,6 +95,7 @@ class Engine:
 class Image:
     id: str
     config: dict[str, Any]  # its labels, variables, entrypoint and so on
+    layers: Sequence[str] = ()  # from the bottom
 
 
 def find(preferred: str | None, environ: Mapping[str, str]) -> Engine:

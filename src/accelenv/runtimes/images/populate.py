@@ -1,4 +1,7 @@
-"""Runs inside an image's build: `python -m accelenv.runtimes.images.populate TARGET [GPU_LAYER]`."""
+"""Runs inside an image's build: `python -m accelenv.runtimes.images.populate TARGET [GPU_LAYER]`.
+
+The first run makes the environment. A later one, with a larger lock, adds the wheels that it lacks.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +9,61 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from rattler import Channel
 
-from accelenv.base import messages, resources
+from accelenv.base import lease, messages, progress, resources
 from accelenv.base.errors import AccelenvError
-from accelenv.environments import installer
+from accelenv.environments import installer, records, source_builds
 from accelenv.environments.inspection import left_out, packages
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.hardware.system import this_system
 from accelenv.model.lock import Lock
+from accelenv.model.packages import Wheel
 from accelenv.project.workspace import Workspace
+from accelenv.runtimes.images import jupyter
+from accelenv.tools.uv import Uv
+
+_ENVIRONMENT = Environment(resources.IMAGE_PREFIX)
 
 
 def populate(target: str, gpu_layer: Path | None, workspace: Workspace) -> None:
     lock = workspace.locks.for_machine(target, this_system().platform)
+    if not _ENVIRONMENT.receipt():
+        _make(lock, gpu_layer, workspace)
+        return
+    present = {package.name for package in packages.installed(_ENVIRONMENT.prefix) if package.kind == "wheel"}
+    with lease.hold(workspace.home) as held:
+        add([wheel for wheel in lock.wheels if wheel.name not in present], lock, Uv(held, workspace.sources))
+
+
+def add(wheels: Sequence[Wheel], lock: Lock, uv: Uv) -> None:
+    """Complete the lock's environment with these wheels. No other package's file is written, to keep a layer thin."""
+    prefix, names = _ENVIRONMENT.prefix, {wheel.name for wheel in wheels}
+    with progress.step(f"installing {len(wheels)} wheels") as update:
+        uv.install(lock, wheels, prefix, update)
+    source_builds.install_all(lock, wheels, _ENVIRONMENT, uv.lease, uv.sources)
+    added = [package for package in packages.installed(prefix) if package.kind == "wheel" and package.name in names]
+    records.correct(prefix, added, records.measured(prefix, added))  # they are straight out of their archives
+    unwanted = left_out.pattern()
+    for path in (file.path for package in added for file in package.files if unwanted.match(file.path)):
+        (prefix / path).unlink(missing_ok=True)
+    jupyter.provide(lock, _ENVIRONMENT, uv)
+    # As in the first run. Otherwise all the bytecode would be written again, in its other form.
+    installer.finish(lock, _ENVIRONMENT, uv.lease, {**uv.sources.environ, "SOURCE_DATE_EPOCH": "1"})
+
+
+def _make(lock: Lock, gpu_layer: Path | None, workspace: Workspace) -> None:
     accelerator = accelerators.of(lock.target)
     assert accelerator.image is not None
-    prefix = installer.install(lock, workspace, at=Environment(resources.IMAGE_PREFIX)).prefix
+    prefix = installer.install(lock, workspace, at=_ENVIRONMENT).prefix
     if toolkit := accelerator.toolkit(packages.site_packages(prefix)):
         (prefix / accelerator.kind).symlink_to(toolkit.relative_to(prefix))  # a name that the Dockerfile can know
     _leave_out(prefix)
-    forget_the_mirror(lock, prefix)
+    _forget_the_mirror(lock, prefix)
     if gpu_layer:  # the Dockerfile copies this folder, even if no package belongs in it
         (gpu_layer / prefix.relative_to("/")).mkdir(parents=True, exist_ok=True)
     for package in packages.installed(prefix):
@@ -52,7 +86,7 @@ def _leave_out(prefix: Path) -> None:
                 path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def forget_the_mirror(lock: Lock, prefix: Path) -> None:
+def _forget_the_mirror(lock: Lock, prefix: Path) -> None:
     """Rewrite conda's records, so that an image neither depends on the mirror that built it nor names it."""
     for package in lock.conda:
         path = prefix / "conda-meta" / f"{package.stem}.json"

@@ -6,13 +6,15 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from accelenv.base import leaks, messages, resources
-from accelenv.base.errors import AccelenvError, BadInput
+from accelenv.base.errors import BadInput
+from accelenv.base.files import sha256_of
 from accelenv.environments import kernels
 from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
@@ -22,7 +24,8 @@ from accelenv.project import lock_file, lock_format
 from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes.images import dockerfile
+from accelenv.runtimes.images import dockerfile, jupyter, layers
+from accelenv.runtimes.images.code import Code
 from accelenv.tools import git, local_sources
 
 ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
@@ -35,12 +38,19 @@ class Recipe:
     lock: Lock
     workspace: Workspace
     with_dev: bool = False  # for a dev container
+    with_code: bool = False  # the project's own files, on top
 
     @classmethod
-    def of(cls, workspace: Workspace, target: Target, platform: str, with_dev: bool = False) -> Recipe:
+    def of(
+        cls, workspace: Workspace, target: Target, platform: str, with_dev: bool = False, with_code: bool = False
+    ) -> Recipe:
         dockerfile.require_image(target)
+        if with_code and workspace.project is None:
+            raise BadInput("--with-code needs a project.", "Run `accelenv init` in the top folder of your code.")
+        if with_code and with_dev:
+            raise BadInput("A dev container mounts the project's files.", "Drop --dev or --with-code.")
         lock = workspace.locks.for_machine(target.name, platform)
-        return cls(lock if with_dev else lock.without_dev(), workspace, with_dev)
+        return cls(lock if with_dev else lock.without_dev(), workspace, with_dev, with_code)
 
     @property
     def target(self) -> Target:
@@ -65,27 +75,12 @@ class Recipe:
     @cached_property
     def name(self) -> str:
         """The start of the image's tag. A project's name comes first, so that it doesn't take the plain target's."""
-        return f"{self.project.name}-{self.target.name}" if self.project else self.target.name
+        name = f"{self.project.name}-{self.target.name}" if self.project else self.target.name
+        return f"{name}-with-code" if self.with_code else name
 
     @cached_property
     def apt(self) -> list[str]:
         return project_settings.apt_packages(self.project, self.target.name) if self.project else []
-
-    @cached_property
-    def extends_base(self) -> bool:
-        """Whether this is the base target's image plus one layer. Otherwise it is built straight from the lock.
-
-        A project with other frameworks or another Python would carry the base's as dead weight in the lower layers.
-        """
-        return self.project is not None and all(map(self._keeps_the_stack, self._linux_locks))
-
-    def _keeps_the_stack(self, lock: Lock) -> bool:
-        """Whether a project's lock has the same Python and frameworks as accelenv's target of its name."""
-        try:
-            base = self.workspace.shipped.for_machine(lock.target.name, lock.platform.name)
-        except AccelenvError:
-            return False
-        return lock.headline_versions == base.headline_versions
 
     @cached_property
     def _linux_locks(self) -> list[Lock]:
@@ -93,9 +88,15 @@ class Recipe:
         locks = [each for each in self.workspace.locks.of_target(self.target.name) if not each.platform.is_mac]
         return locks if self.with_dev else [lock.without_dev() for lock in locks]
 
-    @property
-    def _folder_of_lock(self) -> str:
-        return "project" if self.extends_base else "envs"
+    @cached_property
+    def _layers(self) -> dict[str, list[Lock]]:
+        return layers.below_the_last(self._linux_locks)
+
+    @cached_property
+    def _code(self) -> Code:
+        if not (self.project and self.with_code):
+            return Code()
+        return Code.of(self.project, self.workspace.locks.import_paths(self.target.name), self.workspace.environ)
 
     @property
     def _local_packages(self) -> list[Wheel]:
@@ -107,7 +108,7 @@ class Recipe:
         """The files of the local packages that the build installs, by their place in the context."""
         if self.project is None:
             return {}
-        inside = f"{self._folder_of_lock}/{resources.LOCAL_PACKAGES}"
+        inside = f"envs/{resources.LOCAL_PACKAGES}"
         found = {}
         for package in self._local_packages:
             path, source = package.path, self.project.root / package.path
@@ -124,7 +125,7 @@ class Recipe:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        """The build context, laid out as in a clone. Of the user's own files, it has only local packages to build."""
+        """The build context, laid out as in a clone. Of the user's own files, these are only local packages."""
         data, package, shipped = resources.DATA, resources.HOST_PACKAGE, self.workspace.shipped.path
         files = {name: data / name for name in ("LICENSE", "images/kit.lock", "images/left-out.txt")}
         folders: list[tuple[str, Path, tuple[str, ...]]] = [
@@ -133,7 +134,9 @@ class Recipe:
             ("src/accelenv", package, (".py", ".typed", ".toml")),
             ("src/accelenv_guest", resources.GUEST_PACKAGE, (".py", ".typed")),
         ]
-        if self.project is None or self.extends_base:
+        if self.project and self.with_dev:  # locking starts from these
+            folders.append((resources.SHIPPED_FOR_DEV, shipped, _LOCK_SUFFIXES))
+        if self.project is None:
             files["envs/targets.toml"] = shipped / "targets.toml"
             folders.append((f"envs/{self.target.name}", shipped / self.target.name, _LOCK_SUFFIXES))
         for inside, folder, suffixes in folders:
@@ -142,23 +145,30 @@ class Recipe:
                     files[f"{inside}/{path.relative_to(folder)}"] = path
         contents = {name: _with_unix_line_ends(path) for name, path in sorted(files.items())}
         if self.project:
-            text = lock_format.excerpt(self._linux_locks)
-            project_settings.refuse_credentials_in_lock(text)
-            contents[f"{self._folder_of_lock}/{lock_file.NAME}"] = text.encode()
+            locks = {"envs": self._linux_locks} | {f"layers/{name}": each for name, each in self._layers.items()}
+            for inside, of_platforms in locks.items():
+                text = lock_format.excerpt(of_platforms)
+                project_settings.refuse_credentials_in_lock(text)
+                contents[f"{inside}/{lock_file.NAME}"] = text.encode()
         # These stay byte for byte as they are, because the lock has their hash.
         contents |= {name: path.read_bytes() for name, path in sorted(self._local_sources.items())}
-        own_locks = self._linux_locks if self.project and not self.extends_base else []
-        extensions = (wheel for lock in self._linux_locks for wheel in lock.wheels) if self.project else ()
-        agreed = sorted({each.name for each in extensions if kernels.has_consent(each, self.workspace.environ)})
-        text = dockerfile.text(
-            self.target,
-            self.parts,
-            with_project=self.extends_base,
-            own_locks=own_locks,
-            apt=self.apt,
-            without_kernels=agreed,
-        )
+        contents |= self._code.installed
+        text = dockerfile.text(self.target, self.parts, self._project_parts() if self.project else None)
         return contents | {self.dockerfile_name: text.encode()}
+
+    def _project_parts(self) -> dockerfile.ProjectParts:
+        locks, environ = self._linux_locks, self.workspace.environ
+        wheels = [wheel for lock in locks for wheel in lock.wheels]
+        return dockerfile.ProjectParts(
+            versions=locks[0].headline_versions,
+            layers=list(self._layers),
+            apt=sorted({*self.apt, *("git" for wheel in wheels if wheel.git)}),
+            builds=any(wheel.build not in ("", "none") for wheel in wheels),
+            without_kernels=sorted({wheel.name for wheel in wheels if kernels.has_consent(wheel, environ)}),
+            is_dev=self.with_dev,
+            lacks_kernel=any(jupyter.PACKAGE not in lock.distributions for lock in locks),
+            code=self._code.places,
+        )
 
     @property
     def variables(self) -> dict[str, str]:
@@ -169,6 +179,8 @@ class Recipe:
     def digest(self) -> str:
         """A hash of the whole context. It is the same for every platform, in a clone and in a wheel."""
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
+        hashes |= {name: sha256_of(path) for name, path in self._code.files.items()}
+        hashes |= {name: f"{hashes[name]} executable" for name in self._code.programs}
         return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
 
     @property
@@ -182,17 +194,23 @@ class Recipe:
     def write_context(self, folder: Path) -> None:
         if self.project:
             root = self.project.root
-            leaks.refuse(self._local_sources.values(), self.workspace.environ, root, "an image's build")
-            if links := [link for each in self._local_packages for link in local_sources.links_left_out(each, root)]:
+            own = [*self._local_sources.values(), *self._code.files.values()]
+            leaks.refuse(own, self.workspace.environ, root, "an image's build")
+            links = [link for each in self._local_packages for link in local_sources.links_left_out(each, root)]
+            if links := sorted({*links, *self._code.links_left_out}):
                 messages.warn(f"The build lacks these links: {messages.some_of(links)}.")
+        for name, path in self._code.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
         for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         for path in folder.rglob("*"):  # whatever the umask is
             path.chmod(0o755 if path.is_dir() else 0o644)
-        for name, source in self._local_sources.items():
-            if os.access(source, os.X_OK):  # a package's build may run its own scripts
-                (folder / name).chmod(0o755)
+        # A package's build may run its own scripts.
+        scripts = [name for name, source in self._local_sources.items() if os.access(source, os.X_OK)]
+        for name in (*scripts, *self._code.programs):
+            (folder / name).chmod(0o755)
 
 
 def _with_unix_line_ends(path: Path) -> bytes:

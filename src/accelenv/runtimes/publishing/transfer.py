@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import time
+from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -26,11 +27,7 @@ _LIST_PACKAGES = ("/opt/accelenv/venv/bin/python", "-m", "accelenv.runtimes.publ
 
 def push(engine: Engine, recipe: Recipe, registry: Registry, signer: Signer | None, home: Home) -> str:
     """Returns the published reference, by digest."""
-    name = recipe.target.name
-    image = engine.image(recipe.local_name)
-    if image is None:
-        raise CheckFailed(f"There is no {name} image of the current sources.", f"Run `accelenv test {name} --image`.")
-    report = verdicts.passing_report(home, image, name)
+    image, report = _with_its_report(engine, recipe, home)
     registry.require_reachable()
     entry = _upload(engine, recipe, registry, image, report)
     # Only now: until its first upload has made the repository, Quay answers every question with 401 and not 404.
@@ -50,6 +47,26 @@ def push(engine: Engine, recipe: Recipe, registry: Registry, signer: Signer | No
         registry.put_manifest(index, tag)
     messages.report(f"tagged {', '.join(tags)}; evidence: {report['evidence']}; {'signed' if signer else 'not signed'}")
     return f"{registry.name}@{digest}"
+
+
+def _with_its_report(engine: Engine, recipe: Recipe, home: Home) -> tuple[Image, dict[str, Any]]:
+    """The suite checks the environment. So an image with code has the report of the image that it lies on."""
+    name = recipe.target.name
+    tested = engine.image(replace(recipe, with_code=False).local_name)
+    if tested is None:
+        raise CheckFailed(f"There is no {name} image of the current sources.", f"Run `accelenv test {name} --image`.")
+    report = verdicts.passing_report(home, tested, name)
+    if not recipe.with_code:
+        return tested, report
+    image = engine.image(recipe.local_name)
+    if image is None:
+        raise CheckFailed(f"There is no {name} image of the current code.", f"Run `accelenv build {name} --with-code`.")
+    if image.layers[: len(tested.layers)] != tested.layers:
+        raise CheckFailed(
+            f"Not pushed: the {name} image with your code doesn't lie on the layers that were tested.",
+            f"Run `accelenv test {name} --image --build`, and then `accelenv build {name} --with-code`.",
+        )
+    return image, report
 
 
 def _upload(engine: Engine, recipe: Recipe, registry: Registry, image: Image, report: dict[str, Any]) -> Descriptor:
