@@ -221,10 +221,14 @@ def advice(session: nox.Session) -> None:
     pytest(session, "tests/advice")
 
 
+def on_testbed(session: nox.Session, name: str, *arguments: str) -> None:
+    """Run a tool against the engine and schedulers that scripts/testbed starts, and never against the machine's own."""
+    with_variables = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / name)]
+    session.run(*with_variables, *arguments, *session.posargs, external=True)
+
+
 def pytest_on_testbed(session: nox.Session, folder: str, *arguments: str) -> None:
-    """Run tests against the engine and schedulers that scripts/testbed starts, and never against the machine's own."""
-    on_testbed = ["bash", "-c", '. scripts/testbed/env.sh && exec "$@"', "-", str(tools() / "pytest")]
-    session.run(*on_testbed, "-o", f"testpaths={folder}", *arguments, *session.posargs, external=True)
+    on_testbed(session, "pytest", "-o", f"testpaths={folder}", *arguments)
 
 
 @nox.session
@@ -311,6 +315,13 @@ def bench_lock(session: nox.Session) -> None:
 def bench_add(session: nox.Session) -> None:
     """Time `add`, going back to a lock, and a second project, beside uv."""
     tool(session, "python", "benchmarks/adding.py", *session.posargs)
+
+
+@nox.session(name="bench-images")
+def bench_images(session: nox.Session) -> None:
+    """Time a project's image, cold and after small changes, on the test bed's engine. Needs root."""
+    session.run("scripts/testbed/up", external=True)
+    on_testbed(session, "python", "benchmarks/images.py")
 
 
 @nox.session
