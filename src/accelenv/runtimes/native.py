@@ -65,7 +65,11 @@ class NativeRuntime(PythonRuntime):
         `for_editors` turns the project's .venv to this target, even from another. An `own_copy` has no base.
         """
         workspace = self.workspace
-        if self.lock and not workspace.image_target:
+        if workspace.is_dev_container and workspace.project:
+            from accelenv.runtimes.images import following
+
+            following.follow(workspace, scrutiny)
+        elif self.lock and not workspace.image_target:
             if workspace.project:
                 known_projects.note(workspace.project, workspace.home)
                 if self.environment.project() is None:

@@ -70,6 +70,12 @@ def enter(variables: dict[str, str], found: Sequence[str]) -> None:
     set_path(variables, VARIABLE, list(found))
 
 
+def as_pth(found: Sequence[str]) -> str:
+    """The same folders for an image, whose Python is also started with no variables of ours."""
+    first, last = [each for each in found if is_metadata(each)], [each for each in found if not is_metadata(each)]
+    return f"import sys; sys.path[:] = dict.fromkeys({first!a} + sys.path + {last!a})\n"
+
+
 def _noted(note: Path) -> list[str] | None:
     try:
         document = json.loads(note.read_bytes())
