@@ -174,6 +174,13 @@ def test_code_is_what_git_would_keep(recipe_of, tmp_path, tmp_path_factory):
     assert code_in(recipe_of(), tmp_path_factory.mktemp("context")) == {}
 
 
+def test_version_that_only_git_knows_goes_into_the_image(recipe_of):
+    settings = '[project]\nname = "mine"\ndynamic = ["version"]\n[tool.setuptools_scm]'
+    recipe = recipe_of(with_code=True, settings=settings, environ={"SETUPTOOLS_SCM_PRETEND_VERSION": "3.1"})
+    assert "ENV SETUPTOOLS_SCM_PRETEND_VERSION_FOR_MINE=3.1\n" in dockerfile(recipe)
+    assert "code/installed/accelenv-metadata/mine-3.1.dist-info/METADATA" in recipe.files
+
+
 def test_code_counts_only_in_its_own_images_tag(recipe_of, tmp_path):
     def tags():
         return recipe_of().tag, recipe_of(with_code=True).tag

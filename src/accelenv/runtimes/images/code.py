@@ -11,7 +11,7 @@ from accelenv.base import messages, resources
 from accelenv.base.errors import BadInput
 from accelenv.project import own_package
 from accelenv.project.projects import METADATA, PROGRAMS, Project
-from accelenv.repository import own_version
+from accelenv.repository import installable, own_version
 from accelenv.repository.package_folder import PackageFolder
 from accelenv.runtimes import own_code
 from accelenv.tools.kept_files import MOST_FILES, KeptFiles
@@ -29,13 +29,15 @@ class Code(NamedTuple):
     files: Mapping[str, Path] = {}
     installed: Mapping[str, bytes] = {}  # the project's metadata and console scripts
     links_left_out: Sequence[str] = ()
+    variables: Mapping[str, str] = {}  # the versions that only git knows, for `accelenv run` in the image
 
     @classmethod
     def of(cls, project: Project, local_paths: Sequence[str], environ: Mapping[str, str]) -> Code:
         """`local_paths` are the lock's `import_paths`."""
         root = project.root
         kept = KeptFiles(root, root, _LEFT_BEHIND, MOST_FILES + 1).followed()
-        installed = _installed(project, local_paths, environ)
+        installation = own_package.installation(project, local_paths, environ, seen_at=_PLACE)
+        installed = _installed(installation)
         names = {*kept.files, *_version_modules(root, local_paths, environ)}
         sizes = {name: (root / name).stat().st_size for name in sorted(names)}
         if len(sizes) > MOST_FILES or sum(sizes.values()) > _MOST_BYTES:
@@ -47,7 +49,7 @@ class Code(NamedTuple):
             f"code/{'large' if size >= _SMALLEST_LARGE else 'small'}/{name}": root / name
             for name, size in sizes.items()
         }
-        return cls(files, installed, kept.left_out)
+        return cls(files, installed, kept.left_out, installation.variables)
 
     @property
     def places(self) -> dict[str, str]:
@@ -63,8 +65,7 @@ class Code(NamedTuple):
         return scripts + [name for name, path in self.files.items() if os.access(path, os.X_OK)]
 
 
-def _installed(project: Project, local_paths: Sequence[str], environ: Mapping[str, str]) -> dict[str, bytes]:
-    installation = own_package.installation(project, local_paths, environ, seen_at=_PLACE)
+def _installed(installation: own_package.Installation) -> dict[str, bytes]:
     for folder in installation.sources:
         if os.path.isabs(folder) or os.path.normpath(folder).split("/")[0] == "..":
             raise BadInput(
@@ -81,10 +82,9 @@ def _installed(project: Project, local_paths: Sequence[str], environ: Mapping[st
 
 def _version_modules(root: Path, local_paths: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """A build back end writes these, and git ignores them. The installation supplies only those that are absent."""
-    folders = {".", *(own_package.package_folder(root, each) for each in local_paths)}
-    names = (
-        os.path.normpath(os.path.join(folder, name))
-        for folder in folders
-        for name in own_version.generated_files(PackageFolder(root / folder, environ))
-    )
+    names = []
+    for place in {".", *(own_package.package_folder(root, each) for each in local_paths)}:
+        folder = PackageFolder(root / place, environ)
+        generated = own_version.generated_files(folder, installable.read(folder).layout)
+        names += [os.path.normpath(os.path.join(place, name)) for name in generated]
     return [name for name in names if name.split("/")[0] not in ("", "..") and (root / name).is_file()]

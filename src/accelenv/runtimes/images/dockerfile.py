@@ -59,6 +59,7 @@ class ProjectParts(NamedTuple):
     is_dev: bool
     lacks_kernel: bool  # Jupyter's
     code: Mapping[str, str]  # folders of the context, each with its place in the image
+    variables: Mapping[str, str]  # those of the code. They come last, as they change with each commit
 
     @property
     def consent(self) -> str:

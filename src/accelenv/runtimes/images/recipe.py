@@ -168,6 +168,7 @@ class Recipe:
             is_dev=self.with_dev,
             lacks_kernel=any(jupyter.PACKAGE not in lock.distributions for lock in locks),
             code=self._code.places,
+            variables=self._code.variables,
         )
 
     @property
