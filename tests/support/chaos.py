@@ -111,7 +111,7 @@ class Chaos:
             modules = ", ".join(["trainer", *packages_of(project_files(folder))])
             self.site.accelenv("run", "--", "python", "-c", f"import {modules}", cwd=folder)
         self.site.accelenv("envs", "remove", "tiny")
-        assert self.site.installed() == []
+        assert self.site.installed() == list(self.site.home.glob("bases/*")) == []
 
     def close(self):
         self._end_programs(lambda program: True)
@@ -252,12 +252,13 @@ def packages_of(files):
 
 def faulty_files(prefix):
     """By the packages' own records, and none of accelenv's code."""
-    site = prefix / SITE
-    required = [prefix / "bin/python", *(site / name / "__init__.py" for name in ("engine", "helper", "trainer"))]
+    site, base = prefix / SITE, prefix / "site-environment"
+    required = [prefix / "bin/python", prefix / "pyvenv.cfg", base / SITE / "engine/__init__.py"]
+    required += [site / name / "__init__.py" for name in ("helper", "trainer")]
     yield from (path for path in required if not path.exists())
-    for record in prefix.glob("conda-meta/*.json"):
+    for record in base.glob("conda-meta/*.json"):
         for entry in json.loads(record.read_text())["paths_data"]["paths"]:
-            path = prefix / entry["_path"]
+            path = base / entry["_path"]
             if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != entry["sha256"]:
                 yield path
     for record in site.glob("*.dist-info/RECORD"):

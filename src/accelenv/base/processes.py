@@ -75,10 +75,10 @@ def run(command: Command, variables: Mapping[str, str] | None = None, **options:
 
 def leave_running(command: Command, variables: Mapping[str, str], **options: Any) -> None:
     """The shell between us ends at once, so the program that `run` becomes doesn't inherit a child."""
-    silent = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+    options |= dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
     verbose.starting(command)
     subprocess.run(
-        ["/bin/sh", "-c", '"$@" &', "sh", *command], env=variables, cwd="/", start_new_session=True, **silent, **options
+        ["/bin/sh", "-c", '"$@" &', "sh", *command], env=variables, cwd="/", start_new_session=True, **options
     )
 
 

@@ -33,7 +33,8 @@ def examine(workspace: Workspace, python: str | None, target: str | None, deep_t
     faults: list[ProjectFault] = []
     if target or (workspace.image_target and not python):
         chosen = choose_target(workspace, target or "auto")
-        runtime = NativeRuntime.of(lock_for_this_machine(workspace, chosen), workspace, plan.Request(chosen, gpus=gpus))
+        request = plan.Request(chosen, gpus=gpus, with_project_code=False)
+        runtime = NativeRuntime.of(lock_for_this_machine(workspace, chosen), workspace, request)
         if command := runtime.missing():
             raise MachineCannot(f"The {chosen.name} target isn't installed.", f"Run `{command}`.")
     elif python:
@@ -78,7 +79,7 @@ def _of_project(workspace: Workspace, gpus: Gpus) -> tuple[NativeRuntime | None,
         lock = workspace.locks.for_machine(target.name, this_system().platform)
     except AccelenvError as error:
         return None, faults or [ProjectFault(error.problem, error.remedy)]
-    runtime = NativeRuntime.of(lock, workspace, plan.Request(target, gpus=gpus))
+    runtime = NativeRuntime.of(lock, workspace, plan.Request(target, gpus=gpus, with_project_code=False))
     if command := runtime.missing():
         absent = ProjectFault(f"The project's {target.name} target isn't installed.", f"Run `{command}`.", False)
         return None, faults or [absent]

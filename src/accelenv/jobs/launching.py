@@ -134,7 +134,8 @@ def _with_own_scripts(
     """Give each call of a console script of the project its code. Also return the folders that it imports from."""
     if (project := workspace.project) is None:
         return calls, []
-    own = own_package.installation(project, workspace.locks.import_paths(target.name), workspace.environ)
+    local_packages = workspace.locks.import_paths(target.name) if project.is_locked else ()
+    own = own_package.installation(project, local_packages, workspace.environ)
     calls = [replace(call, code=call.code or own.files.get(f"{PROGRAMS}/{call.name}", b"").decode()) for call in calls]
     return calls, [project.root / each for each in own.folders]
 

@@ -33,7 +33,7 @@ PROJECT_KEYS = {
     "dev-conda": "Conda packages for development.",
     "apt": "System packages for the project's images, such as `libgl1`. Native environments don't get them.",
     "channels": "Conda channels to search after the target's own, by name.",
-    "paths": "Folders of the project's code, besides those that its build back end names. By default `src` and the top.",
+    "paths": "Folders of the project's code, besides those its build back end names. By default `src` and the top.",
     "tasks": "Named commands for `run`, `simulate` and `submit`, each a line of shell or a list of words.",
     "target": "One table for each target that needs settings of its own: `[tool.accelenv.target.NAME]`.",
 }

@@ -112,7 +112,7 @@ def _settings(folder: Path, was_made: Path) -> dict[str, str] | None:
     except OSError:
         return None
     saved = {key: value for key, _, value in (line.partition(" = ") for line in lines)}
-    is_ours = saved.get(FORMAT_KEY) in map(str, range(1, FORMAT + 1)) or ("uv" in saved and was_made.exists())
+    is_ours = saved.get(FORMAT_KEY) in ("1", str(FORMAT)) or ("uv" in saved and was_made.exists())
     return saved if is_ours and not folder.is_symlink() else None
 
 

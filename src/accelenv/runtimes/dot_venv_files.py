@@ -182,10 +182,12 @@ def _path_file(own_site: Path, target: Target, environment: Environment, workspa
     """Plain lines, because type checkers read those and run nothing."""
     site, view, base = site_packages(environment.prefix), environment.prefix / LAYER_VIEW, environment.base()
     of_base = [view if view.exists() else site_packages(base.prefix)] if base else []
-    folders = [site, *of_base, *plan.project_folders(workspace, target), resources.GUEST_PACKAGE / "on_path"]
+    of_project = plan.project_folders(workspace, target)
+    folders = [site, *of_base, *of_project, resources.GUEST_PACKAGE / "on_path"]
     arguments = [str(each) for each in (site, environment.receipt_path, own_site.resolve())]
     startup = (resources.GUEST_PACKAGE / "venv_startup.py").read_text() + f"start(*{arguments!a})"
-    return "".join(f"{each}\n" for each in folders if "\n" not in str(each)) + f"import sys; exec({startup!a}, {{}})\n"
+    plain = "".join(f"{each}\n" for each in folders if "\n" not in str(each))
+    return f"{plain}import sys; exec({startup!a}, {{}})\n{own_code.as_pth(of_project)}"
 
 
 def _variables(target: Target, environment: Environment, workspace: Workspace) -> tuple[dict[str, str], dict[str, str]]:

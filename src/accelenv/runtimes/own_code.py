@@ -71,7 +71,7 @@ def enter(variables: dict[str, str], found: Sequence[str]) -> None:
 
 
 def as_pth(found: Sequence[str]) -> str:
-    """The same folders for an image, whose Python is also started with no variables of ours."""
+    """The same folders for an image or a `.venv`, whose Python is also started with no variables of ours."""
     first, last = [each for each in found if is_metadata(each)], [each for each in found if not is_metadata(each)]
     return f"import sys; sys.path[:] = dict.fromkeys({first!a} + sys.path + {last!a})\n"
 

@@ -44,7 +44,7 @@ def test_cycles_end(site):
     add_wheel(site.index, "egg", "1.0", requires=["hen", "helper", "never; python_version < '3'"])
     (project := Project(site, site.root / "project")).init()
     project.accelenv("add", "hen")
-    expected = ["egg 1.0", "└── hen 1.0 (asked for by [tool.accelenv] in pyproject.toml)", "    └── egg 1.0 (*)"]
+    expected = ["egg 1.0", "└── hen 1.0 (asked for by pyproject.toml, line 6)", "    └── egg 1.0 (*)"]
     assert project.accelenv("why", "egg").stdout.splitlines()[:3] == expected
 
 
@@ -98,5 +98,5 @@ def test_upgrading_one_package_leaves_the_rest(site, begin):
     said = project.accelenv("lock", "-P", "Plots", "-P", "some_codec", "-P", "pinned").stdout
     assert project.versions() == before | {"plots": "2.0", "some-codec": "2.0"}
     assert said.count("is held") == 1
-    assert "pinned is held at 1.0, though 2.0 is out: [tool.accelenv] in pyproject.toml asks for pinned<2" in said
+    assert re.search(r"pinned is held at 1.0, though 2.0 is out: .*pyproject.toml.* asks for pinned<2", said)
     assert "'nothing' is not in" in project.refuses("lock", "-P", "nothing", status=2)

@@ -20,7 +20,7 @@ from support.projects import Project
 
 VERSIONS = """
 import importlib.metadata as m
-print(*sorted(f"{each.name}-{each.version}" for each in m.distributions() if each.name != "engine"))
+print(*sorted(f"{each.name}-{each.version}" for each in m.distributions() if each.name not in ("engine", "my-work")))
 """
 HEAVY = {"click", "dataclasses", "yaml", "rich", "rattler", "packaging", "subprocess"}
 

@@ -301,13 +301,13 @@ def test_the_users_file_stays_the_source_of_truth(project):
 
 def test_init_says_what_it_took_and_left(project):
     assert "Found no dependency file" in project.init("cuda").stderr
-    with (project.folder / "pyproject.toml").open("a") as file:
-        file.write('[project]\nname = "demo"\ndependencies = ["torch"]\n[dependency-groups]\ndev = ["plots"]\n')
+    lines = ["[project]", 'name = "demo"', 'dependencies = ["torch"]', "[dependency-groups]", 'lint = ["plots"]']
+    project.write("pyproject.toml", *lines, "[tool.accelenv]", "format = 2", 'targets = ["cuda"]')
     project.write("requirements-docs.txt", "sphinx")
     said = project.accelenv("init", "--from=pyproject.toml").stderr
-    assert all(words in said for words in ("reading pyproject.toml", "taken: requirements-docs.txt", "taken: dev"))
+    assert all(words in said for words in ("reading pyproject.toml", "taken: requirements-docs.txt", "taken: lint"))
     assert "plots" not in project.versions("cuda")
-    project.accelenv("init", "--group=dev")
+    project.accelenv("init", "--group=lint")
     assert "plots" in project.versions("cuda")
 
 

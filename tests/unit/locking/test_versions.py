@@ -196,7 +196,7 @@ def test_add_keeps_other_lines_and_limits(project):
     lines = ["axes[fast]<2; sys_platform == 'linux'", "axes==2.0; sys_platform == 'darwin'", "helper<2"]
     for line in (*lines, "helper", "axes; sys_platform == 'linux'"):
         project.accelenv("add", line)
-    assert project.dependencies == lines
+    assert project.dependencies == ["plots", *lines]
     project.accelenv("add", "helper>=1")
     assert project.dependencies[-1] == "helper>=1"
 

@@ -79,11 +79,13 @@ def test_installs_itself_runs_and_repairs_without_the_pack(pack, offline, tmp_pa
     packed = Accelenv({**offline.variables, "ACCELENV_HOME": ""}, [tmp_path / "user/.local/bin/accelenv"])
     assert packed("run", "--", "python", "code/train.py").stdout == "4.9 2.0\n"
 
-    for name in ("helper/__init__.py", "README.txt"):
-        (prefix / SITE / name).write_text("broken")
+    of_conda = prefix / "site-environment" / SITE / "README.txt"
+    of_conda.chmod(0o644)
+    for path in (prefix / SITE / "helper/__init__.py", of_conda):
+        path.write_text("broken")
     (prefix / SITE / "parser.py").unlink()
     packed("install", "--repair")
-    assert (prefix / SITE / "README.txt").read_text() == ""
+    assert of_conda.read_text() == ""
     assert packed("run", "--", "python", "code/train.py").stdout == "4.9 2.0\n"
 
     packed("envs", "remove", "tiny")

@@ -139,6 +139,7 @@ def test_own_code_is_importable_and_does_not_leak(project, site, tmp_path):
 def test_prune_spares_a_project_until_it_moves_on(project, site):
     project.accelenv("add", "plots")
     first = project.accelenv("install").stdout
+    project.python("import plots", variables={"PYTHONDONTWRITEBYTECODE": ""})
     assert site.accelenv("envs", "prune").stdout == "nothing to remove\n"
     project.accelenv("add", "tables")
     project.accelenv("install")
