@@ -27,6 +27,8 @@ def open_workspace() -> Workspace:
 
 
 def _needs_of_jobs(home: Home) -> dict[Path, str]:
+    if not any(home.jobs.glob("*")):  # which spares importing the schedulers
+        return {}
     from accelenv.jobs.survey import Survey
 
     return Survey(home).needed()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 import re
+from pathlib import Path
 
 from accelenv.base.addresses import Address
 from accelenv.knowledge.tables import table
@@ -16,10 +19,15 @@ def is_public_mirror(url: str) -> bool:
     return any(re.fullmatch(pattern, Address.of(url).host.lower()) for pattern in _TABLE["mirrors"])
 
 
-def is_public_index(url: str) -> bool:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+@functools.cache
+def public_index() -> str:
+    """PyPI's address. It is read from pypi_simple's source, because importing that takes a quarter of a second."""
+    source = Path(str(getattr(importlib.util.find_spec("pypi_simple"), "origin", ""))).read_text("utf-8")
+    return str(re.findall(r'\nPYPI_SIMPLE_ENDPOINT\b.*= "(.+?)/?"', source)[0])
 
-    return is_public_mirror(url) or Address.of(url).host.lower() == Address.of(PYPI_SIMPLE_ENDPOINT).host
+
+def is_public_index(url: str) -> bool:
+    return is_public_mirror(url) or Address.of(url).host.lower() == Address.of(public_index()).host
 
 
 def has_hardware_builds(url: str) -> bool:

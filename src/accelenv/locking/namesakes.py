@@ -10,7 +10,6 @@ from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.base.messages import some_of
 from accelenv.base.secrets import without_credentials
 from accelenv.knowledge import servers
-from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.model.requirement import OtherLock
 from accelenv.network.downloads import Downloads
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 
-def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSettings, downloads: Downloads) -> None:
+def refuse(chosen: Sequence[Wheel], known: Collection[str], settings: IndexSettings, downloads: Downloads) -> None:
     """pip's rule for extra indexes allows that. `known` are the packages of accelenv's own targets."""
     searched = settings.in_order()
     if settings.is_closed or len(searched) < 2 or "index-strategy" in settings.uv_options:
@@ -29,7 +28,7 @@ def refuse(locks: Sequence[Lock], known: Collection[str], settings: IndexSetting
     public = next((index for index in searched if servers.is_public_index(index.url)), settings.public)
     wheels = [
         wheel
-        for wheel in dict.fromkeys(wheel for lock in locks for wheel in lock.wheels)
+        for wheel in dict.fromkeys(chosen)
         if wheel.is_from_index and not (wheel.vendor or wheel.name in known or settings.pinned_index(wheel.name))
     ]
     for index in searched:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from rattler import MatchSpec
-from rattler.exceptions import InvalidMatchSpecError
 
 from accelenv.base import secrets
 from accelenv.base.errors import BadInput
@@ -69,6 +67,9 @@ def match_spec(entry: object) -> str:
         raise BadEntry(shown, "is not a conda package", remedy)
     if is_too_complex(entry):
         raise BadEntry(entry, "is too long, or nested too deeply", remedy)
+    from rattler import MatchSpec
+    from rattler.exceptions import InvalidMatchSpecError
+
     try:
         if "://" in entry or "::" in entry or not MatchSpec(entry).name.normalized:
             raise BadEntry(entry, "is not a plain package name with a version", remedy)

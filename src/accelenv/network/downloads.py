@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
-import requests
-
 from accelenv.base.errors import BadInput, SourceUnavailable, WrongHash
 from accelenv.base.files import sha256_of
 from accelenv.base.lease import Lease
@@ -24,6 +22,7 @@ from accelenv.network.session import shown, whole
 from accelenv.network.sources import Sources
 
 if TYPE_CHECKING:
+    import requests
     from pypi_simple import DistributionPackage
 
 Result = TypeVar("Result")
@@ -35,6 +34,8 @@ class Downloads:
         self._flat: dict[str, list[DistributionPackage]] = {}
 
     def _get(self, url: str, read: Callable[[requests.Response], Result], accept: str = "*/*") -> Result:
+        import requests
+
         try:
             return self._sources.session.request("GET", url, read, headers={"Accept": accept})
         except requests.RequestException as error:
@@ -67,12 +68,14 @@ class Downloads:
         return [each for each in self._flat[url] if canonical_name(each.project or "") == name]
 
     def _files_at(self, url: str, name: str) -> list[DistributionPackage]:
+        path = Path(url2pathname(urlsplit(url).path))
+        if url.startswith("file:") and not path.exists():
+            return []
         from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, Link, ProjectPage
 
         if not url.startswith("file:"):
             response = self._get(url, _listing, ACCEPT_JSON_PREFERRED)
             return ProjectPage.from_response(response, name).packages if response.ok else []
-        path = Path(url2pathname(urlsplit(url).path))
         if (page := path if path.is_file() else path / "index.html").is_file():
             return ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
         archives = (each for each in sorted(path.glob("*")) if each.name.endswith((".whl", ".tar.gz", ".zip")))

@@ -7,13 +7,15 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Callable, Iterable
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 from urllib.request import url2pathname
 
-import requests
 from packaging.metadata import parse_email
 
 from accelenv.network.session import Session
+
+if TYPE_CHECKING:
+    import requests
 
 _BLOCK = 4096
 _LARGEST_WHOLE = 20_000_000  # to download, from a server that sends no ranges

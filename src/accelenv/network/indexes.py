@@ -56,11 +56,7 @@ class IndexSettings:
 
     @property
     def public(self) -> Index:
-        if self.main:
-            return self.main
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-        return Index(PYPI_SIMPLE_ENDPOINT.rstrip("/"))
+        return self.main or Index(servers.public_index())
 
     @property
     def strategy(self) -> str:

@@ -1,18 +1,21 @@
-"""The one HTTP session, for all of accelenv's own requests: proxy, certificates, logins, time-out and retries."""
+"""The one HTTP session, for all of accelenv's own requests: proxy, certificates, logins, time-out and retries.
+
+requests is imported late: it takes a tenth of a second, and an install seldom needs it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
-
-import requests
-from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from accelenv.base.addresses import Address
 from accelenv.base.secrets import hidden
 from accelenv.network import stalls
 from accelenv.network.connection import Network
+
+if TYPE_CHECKING:
+    import requests
 
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _SECONDS_FOR_A_STATUS = 5
@@ -40,6 +43,8 @@ class Session:
         insecure_hosts: Collection[str] = (),
         client_certificate: str = "",
     ) -> None:
+        import requests
+
         self._network, self._login_of, self._insecure_hosts = network, login_of, insecure_hosts
         self._session = requests.Session()
         self._session.cert = client_certificate or None
@@ -49,6 +54,9 @@ class Session:
 
         Raises SourceUnavailable when the retries are spent, and requests' own errors for what no retry would mend.
         """
+        import requests
+        from urllib3.exceptions import ProtocolError, ReadTimeoutError
+
         seconds = self._network.stall_seconds
 
         def attempt() -> Result:
@@ -71,6 +79,8 @@ class Session:
 
     def status_of(self, url: str) -> int:
         """It asks once and briefly. 0 if there is no answer."""
+        import requests
+
         try:
             with self._send("HEAD", url, min(_SECONDS_FOR_A_STATUS, self._network.stall_seconds)) as response:
                 return response.status_code

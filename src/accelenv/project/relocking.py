@@ -232,7 +232,9 @@ def _lock(
                 messages.warn(warning)
             raise
         tested = {name for each in request.variants if each.tested for name in each.tested.distributions}
-        namesakes.refuse(resolution.locks, tested, sources.wheels, Downloads(held, sources))
+        before = {wheel for each in request.variants if each.earlier and only_news for wheel in each.earlier.wheels}
+        chosen = [wheel for lock in resolution.locks for wheel in lock.wheels if wheel not in before]
+        namesakes.refuse(chosen, tested, sources.wheels, Downloads(held, sources))
         notices, project = Memo(workspace.home, "notices"), str(sources.local_packages)
         said = notices.facts.get(project, []) if only_news else []
         notices.keep(project, [*map(digests.of_value, (*resolution.notes, *resolution.warnings))])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from accelenv.base.addresses import Address
 from accelenv.base.errors import SourceUnavailable
+from accelenv.knowledge import servers
 from accelenv.model.targets import Target
 from accelenv.network import logins
 from accelenv.network.indexes import Index
@@ -33,7 +34,7 @@ class RefusedLogins:
             self._require_login(self._sources, index, "pip")
 
     def _require_login(self, sources: Sources, index: Index, package: str) -> None:
-        if not index.url.startswith("http") or Address.of(index.url).is_public:
+        if not index.url.startswith("http") or Address.of(index.url).is_public or index.url == servers.public_index():
             return
         status = self._status(sources, index.page(package))
         # Some indexes answer 403 for what they don't have.

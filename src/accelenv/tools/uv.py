@@ -92,8 +92,9 @@ class Uv:
 
         Only a pylock.toml can ask for a cached file by its name. It must name the index too, but no real address.
         """
-        listing = self.lease.scratch / "pylock.toml"
-        for index in indexes.in_order() if wheel.file else ():
+        listing, cache = self.lease.scratch / "pylock.toml", self.lease.home.wheel_cache
+        unpacked = (cache.glob(f"wheels-v*/{each}/{wheel.name}/{wheel.version}-*/") for each in ("pypi", "index/*"))
+        for index in indexes.in_order() if wheel.file and any(map(any, unpacked)) else ():
             file = {"url": f"https://offline.invalid/{wheel.file}", "hashes": {"sha256": wheel.sha256}}
             package = {"name": wheel.name, "version": wheel.version, "index": index.url, "wheels": [file]}
             listing.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "accelenv", "packages": [package]}))
