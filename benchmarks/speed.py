@@ -14,6 +14,7 @@ from timing import Seconds, median, timed
 
 from accelenv.base.processes import usable_cores
 from accelenv.commands.choosing import lock_for_this_machine
+from accelenv.locking.frameworks import without_jupyter
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 
@@ -67,6 +68,7 @@ def main() -> None:
     options = parser.parse_args()
     workspace = Workspace.of_this_process()
     lock = lock_for_this_machine(workspace, workspace.target("cpu"))
+    lock = without_jupyter(lock, workspace.shipped.definition("cpu", lock.platform.name))  # as a project gets it
     sources = Sources.from_settings(workspace.environ)
     with workspace.home.scratch("bench") as scratch:
         setting = contenders.Setting(lock, sources, scratch, contenders.install_tools(lock, sources, scratch))
