@@ -7,7 +7,7 @@ for which project. So no project runs a changed file.
 import os
 import site
 import sys
-from importlib.machinery import SourceFileLoader
+from _frozen_importlib_external import SourceFileLoader, cache_from_source  # importlib's own, and loaded already
 
 _LAYER, *_INSIDE = __file__.rsplit("/", 4)[:4]
 _BASE = os.readlink(_LAYER + "/site-environment")
@@ -28,9 +28,8 @@ def _is_as_installed(path: str) -> bool:
 
 def _stats_before_the_change(path: str) -> "dict[str, float]":
     """The time and size that the file's bytecode names. Given those, Python loads the bytecode."""
-    folder, name = os.path.split(path)
     try:
-        with open(f"{folder}/__pycache__/{name[:-3]}.{sys.implementation.cache_tag}.pyc", "rb") as bytecode:
+        with open(cache_from_source(path), "rb") as bytecode:
             header = bytecode.read(16)
     except OSError:
         raise ImportError(_ADVICE.format(path)) from None
