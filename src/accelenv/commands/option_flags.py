@@ -82,7 +82,9 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
         if file.standard.are_editable:
             file.follow_itself()
             if all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
-                file.add("dev-dependencies", ["pytest"])  # so that `uv run pytest` works as `accelenv run pytest` does
+                # So that `uv run pytest` works as `accelenv run pytest` does.
+                file.add("dev-dependencies", ["pytest"])
+                file.standard.show_code_to_pytest()
     with as_if_saved(file.path, file.content()):
         declared = dependencies_of(file.project, workspace.environ)
     if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):

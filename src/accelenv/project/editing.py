@@ -59,6 +59,8 @@ class Pyproject:
 
     def content(self) -> bytes:
         text = tomlkit.dumps(self._document).encode(errors="surrogateescape")
+        if not self.path.exists():  # tomlkit leaves blank lines where a table was moved
+            text = text.lstrip().replace(b"\n\n\n", b"\n\n")
         return self._mark + text.replace(b"\n", self._newline)
 
     def set(self, key: str, value: Any) -> None:

@@ -26,6 +26,13 @@ class StandardTables:
             if tools is not None:  # a new file starts with the standard's tables
                 self._document["tool"] = tools
 
+    def show_code_to_pytest(self) -> None:
+        """uv installs no project that lacks a build back end. Where there is code already, its tests have their way."""
+        if self._is_ours() and not any(self._root.glob("[!.]*/**/*.py")):
+            tools = self._document["tool"]
+            ours = tools.pop("accelenv")  # which stays last, where people append to it
+            tools.update(pytest={"ini_options": {"pythonpath": ["src", "."]}}, accelenv=ours)
+
     def _is_ours(self) -> bool:
         return list(self._document["tool"]) == ["accelenv"]
 

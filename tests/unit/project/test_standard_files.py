@@ -56,6 +56,7 @@ def test_an_empty_folder_names_the_targets_pytest_and_needs_no_index_for_that(pr
     site.mirror.requests.clear()
     project.init()
     assert (document(project)["dependency-groups"], site.mirror.requests) == ({"dev": ["pytest"]}, [])
+    assert document(project)["tool"]["pytest"] == {"ini_options": {"pythonpath": ["src", "."]}}
 
 
 def test_teammates_lines_are_edited_in_place(project):
