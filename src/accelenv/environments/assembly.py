@@ -101,7 +101,8 @@ def _make_layer(
         layer = at or Environment.claimed(lock, workspace)
         if layer.receipt():  # whoever held the lease has made it
             return layer
-        offer = at_site or bases.in_home(lock, home)
+        if not (at_site or offer.environment.is_offered()):
+            offer = bases.in_home(lock, home)  # whoever held the lease may have made a base, or removed this one
         if not offer.environment.is_offered():
             if not offer.environment.receipt():
                 installer.make(offer.part_of(lock), offer.environment, held, sources, workspace.site_store, scrutiny)

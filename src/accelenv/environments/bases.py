@@ -13,7 +13,7 @@ from accelenv.base import messages
 from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.base.home import Home
 from accelenv.base.textfiles import NewerFormat, read_json, require_format, write_files
-from accelenv.environments.inspection import layered
+from accelenv.environments.inspection import files, layered, packages
 from accelenv.environments.inspection.packages import Package
 from accelenv.environments.store import Environment, all_bases, all_environments
 from accelenv.knowledge.names import is_tied_to_its_folder
@@ -22,6 +22,7 @@ from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 
 _OFFER_FORMAT = 1
+_MOST_FILES_OF_A_LAYER = 30_000  # each change links them all, which for these takes about 2 s and 20 MB
 _HASHES = "accelenv-hashes"  # accelenv_guest/layer_startup.py reads it
 
 
@@ -82,14 +83,28 @@ def keys_of(lock: Lock) -> set[str]:
 
 def in_home(lock: Lock, home: Home) -> Offer:
     """The home's nearest base that serves the lock. If none does, the one to make for it."""
-    found = filter(None, (Offer.read(each) for each in all_bases(home) if each.receipt()))
-    # A conda package can't be hidden as a wheel can: programs find its libraries through Python's own.
-    fitting = [each for each in found if not each.obstacles(lock) and len(each.conda) == len(lock.conda)]
-    if fitting:
-        return min(fitting, key=lambda offer: offer.distance(lock))
-    wanted = base_of(lock)
+    wanted, found = base_of(lock), filter(None, (Offer.read(each) for each in all_bases(home) if each.receipt()))
+    for offer in sorted(found, key=lambda offer: offer.distance(wanted)):
+        if _serves(offer, lock):
+            return offer
+    if _is_too_thick([each for each in lock.wheels if each not in wanted.wheels]):
+        wanted = lock._replace(wheels=[each for each in lock.wheels if not each.build])
     digest = hashlib.sha256(f"base {wanted.digest}".encode()).hexdigest()
     return Offer.of(wanted, Environment(home.bases / f"{lock.target.name}-{digest[:12]}"))
+
+
+def _serves(offer: Offer, lock: Lock) -> bool:
+    # A conda package can't be hidden as a wheel can: programs find its libraries through Python's own.
+    if offer.obstacles(lock) or len(offer.conda) != len(lock.conda) or _is_too_thick(offer.lacking_wheels(lock)):
+        return False
+    # Nor can a wheel that has overwritten another's files.
+    hidden = set(offer.wheels) - {each.name for each in offer.part_of(lock).wheels}
+    overlaps = files.collisions(packages.installed(offer.environment.prefix)) if hidden else []
+    return not any(each.is_code and hidden & set(each.packages) and set(each.packages) - hidden for each in overlaps)
+
+
+def _is_too_thick(wheels: Iterable[Wheel]) -> bool:
+    return sum(each.disk_files for each in wheels if not each.build) > _MOST_FILES_OF_A_LAYER
 
 
 def note_hashes(installed: Iterable[Package], base: Environment) -> None:

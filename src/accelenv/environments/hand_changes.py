@@ -41,8 +41,11 @@ class Changes(NamedTuple):
         return bool(self.files or self.packages)
 
 
-def find(environment: Environment) -> Changes:
-    """It reads only the files that were touched after the install."""
+def find(environment: Environment, *, to_delete: bool = False) -> Changes:
+    """It reads only the files that were touched after the install, as by linking them into another environment.
+
+    One that is about `to_delete` is spared those that seem unchanged, and stay in that other environment anyway.
+    """
     prefix = environment.prefix
     if not any(os.path.exists(prefix / sign) for sign in (RECEIPT, as_installed.NOTE, known_files.NAME)):
         return Changes([], [])  # its install never ended, so nobody has worked in it
@@ -65,7 +68,8 @@ def find(environment: Environment) -> Changes:
     files = []
     for path, status in fingerprint.walk(prefix):
         with contextlib.suppress(FileNotFoundError):  # a program's temporary file
-            if status.st_ctime_ns > began.ended and is_changed(path, status):
+            stays = to_delete and status.st_nlink > 1 and status.st_mtime_ns <= began.ended and path in claims
+            if status.st_ctime_ns > began.ended and not stays and is_changed(path, status):
                 files.append(path)
     return Changes(sorted(files), [each for each in installed if began.lacked(each)])
 
@@ -164,7 +168,7 @@ def discard(environment: Environment, home: Home) -> None:
 def save(environment: Environment, home: Home) -> None:
     """Only for an environment that is about to be deleted: on a full disk, that begins here."""
     prefix = environment.prefix
-    if changes := find(environment):
+    if changes := find(environment, to_delete=True):
         paths = {*changes.files, *files_of(changes.packages, prefix)}
         folder, listed = new_folder(environment, home), _listed(changes, prefix, environment.project())
         try:

@@ -12,6 +12,7 @@ from accelenv.base import messages, secrets
 from accelenv.base.addresses import Address
 from accelenv.base.errors import BadInput, SourceUnavailable
 from accelenv.base.lease import Lease
+from accelenv.knowledge import servers
 from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking.releases import best_file, file_name, tag_ranks
 from accelenv.model.lock import Lock
@@ -92,7 +93,9 @@ def _in_place_of_conda(lock: Lock, lease: Lease, sources: Sources) -> Iterator[T
 def _shareable(url: str, sources: Sources, any_address: bool) -> str:
     """The format needs each file's address, so one that may hold a token can't just be left out."""
     address = Address.of(url)._replace(login="", fragment="")
-    indexes = (Address.of(index.url) for index in sources.wheels.with_pinned().in_order())
+    indexes = [Address.of(index.url) for index in sources.wheels.with_pinned().in_order()]
+    if not address.query and all(servers.is_public_index(str(each)) for each in indexes if each.host):
+        return str(address)  # a public file's name may look like a token
     unusual = {segment for index in indexes if index.host == address.host for segment in index.unusual_segments()}
     if not any_address and (unusual & set(address.path.split("/")) or secrets.is_in_address(str(address))):
         raise BadInput(

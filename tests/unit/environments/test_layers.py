@@ -100,6 +100,29 @@ def test_another_version_of_a_bases_wheel_goes_into_the_layer_and_hides_it(site,
     assert pair[0].python(seen) == "locked True"
 
 
+def test_a_very_large_projects_wheels_go_into_its_base_but_never_hide_what_they_overwrote(site):
+    for name in ("headless", "windowed"):
+        add_wheel(site.index, name, "1.0", files={"cv/__init__.py": f"kind = {name!r}\n"})
+    add_wheel(site.index, "late", "1.0")
+    (site.root / "sitecustomize.py").write_text(
+        "import accelenv.environments.bases as b; b._MOST_FILES_OF_A_LAYER = 20"
+    )
+    project = Project(site, site.root / "project")
+    project.init()
+    project.accelenv("add", "headless", "windowed")
+
+    def installed():
+        return Environment(Path(project.accelenv("install", variables={"PYTHONPATH": site.root}).stdout.strip()))
+
+    base = installed().base()
+    assert (base.prefix / SITE / "helper").exists()
+    project.accelenv("add", "late")
+    assert installed().base() == base
+    project.accelenv("remove", project.python("import cv; print(cv.kind)"))
+    installed()
+    assert project.python("import cv; print(cv.kind)") in project.versions()
+
+
 def test_a_forced_edit_of_the_base_runs_in_no_project_and_is_kept(site, pair):
     base = install(pair[0]).base()
     assert pair[1].python("import numpy; print(numpy.v)", variables={"PYTHONDONTWRITEBYTECODE": ""}) == "locked"
