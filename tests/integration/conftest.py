@@ -17,7 +17,7 @@ from support.sabotage import Sabotage
 
 def pytest_collection_modifyitems(items):
     # This test needs a cpu environment that nothing has used. Going first, it spares the others a second install.
-    items.sort(key=lambda item: item.name != "test_importing_the_frameworks_compiles_nothing")
+    items.sort(key=lambda item: item.name != "test_importing_the_frameworks_compiles_almost_nothing")
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 import sys
@@ -17,7 +18,8 @@ SEEN_BY_KERAS = "import keras; print(keras.backend.backend())"
 def test_importing_the_frameworks_compiles_almost_nothing(install, accelenv, home):
     if any(home.environments.glob("cpu-*")):  # other tests' imports would have mended it
         accelenv("envs", "remove", "cpu")
-    install("cpu")
+    with (install("cpu") / "accelenv-compiling").open() as sign:
+        fcntl.flock(sign, fcntl.LOCK_SH)  # which waits for the background process
     code = (
         "import sys\n"
         "sys.addaudithook(lambda event, a: event == 'compile' and str(a[1]).endswith('.py') and print(a[1]))\n"
