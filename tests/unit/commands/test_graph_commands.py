@@ -44,7 +44,7 @@ def test_cycles_end(site):
     add_wheel(site.index, "egg", "1.0", requires=["hen", "helper", "never; python_version < '3'"])
     (project := Project(site, site.root / "project")).init()
     project.accelenv("add", "hen")
-    expected = ["egg 1.0", "└── hen 1.0 (asked for by pyproject.toml, line 6)", "    └── egg 1.0 (*)"]
+    expected = ["egg 1.0", "└── hen 1.0 (asked for by pyproject.toml, line 5)", "    └── egg 1.0 (*)"]
     assert project.accelenv("why", "egg").stdout.splitlines()[:3] == expected
 
 
