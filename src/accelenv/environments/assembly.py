@@ -58,22 +58,40 @@ def install(
     if base and own_copy:
         _discard_layer(environment, workspace)
     elif base and base.saved_receipt() and (offer := Offer.read(base)):
-        _mend_base(offer, lock, workspace, scrutiny)
-        layers.show_base(environment, offer)
-        installer.install(lock, workspace, scrutiny, environment)  # which mends the layer's own wheels
-        _link_the_rest(environment, offer)  # removing a package that pip put over the base's takes its programs along
-        return environment
+        if _is_untouched(environment, offer, scrutiny) or _mend_layer(environment, offer, lock, workspace, scrutiny):
+            return environment
+        return install(lock, workspace, scrutiny, at)  # it was removed meanwhile
     elif base:
         if not base.is_shared_base:
             bases.require_reachable(base.prefix.parent.parent)
         messages.warn(f"The base {base.prefix} is gone or incomplete, so {environment.name} is made again.")
         _discard_layer(environment, workspace)
-    if own_copy or environment.saved_receipt():
+    if own_copy or (environment.saved_receipt() and not environment.base()):
         return installer.install(lock, workspace, scrutiny, at)
     at_site = bases.at_site(lock, store, home) if store else None
     if not (at_site or workspace.project):
         return installer.install(lock, workspace, scrutiny, at)
     return _make_layer(lock, at_site, workspace, scrutiny, at)
+
+
+def _is_untouched(layer: Environment, offer: Offer, scrutiny: Scrutiny) -> bool:
+    """The usual case, which needs no lease."""
+    if scrutiny == "contents" or layer.receipt() is None:
+        return False
+    return scrutiny == "receipt" or all(fingerprint.is_unchanged(each.prefix) for each in (layer, offer.environment))
+
+
+def _mend_layer(layer: Environment, offer: Offer, lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> bool:
+    """False if whoever held the lease has removed it."""
+    sources = packed.sources_for(lock, workspace)
+    with lease.hold(workspace.home) as held:
+        if not (layer.saved_receipt() and layer.base() == offer.environment and offer.environment.saved_receipt()):
+            return False
+        _mend_base(offer, lock, held, sources, scrutiny)
+        layers.show_base(layer, offer)
+        installer.mend(lock, layer, held, sources, scrutiny)  # the layer's own wheels
+        _link_the_rest(layer, offer)  # removing a package that pip put over the base's takes its programs along
+    return True
 
 
 def _discard_layer(layer: Environment, workspace: Workspace) -> None:
@@ -92,20 +110,18 @@ def _make_layer(
     lock: Lock, at_site: Offer | None, workspace: Workspace, scrutiny: Scrutiny, at: Environment | None
 ) -> Environment:
     home, sources, last = workspace.home, packed.sources_for(lock, workspace), last_used.find(lock, workspace)
-    offer = at_site or bases.in_home(lock, home)
-    base = offer.environment
-    if base.saved_receipt():  # one that the project has been working on is trusted as much as before
-        is_known = last is not None and last.base() == base and base.receipt() is not None
-        _mend_base(offer, lock, workspace, scrutiny if is_known or scrutiny == "contents" else "sizes")
     with lease.hold(home) as held:  # one lease for both, because `envs prune` removes a base that has no layer
         layer = at or Environment.claimed(lock, workspace)
         if layer.receipt():  # whoever held the lease has made it
             return layer
-        if not (at_site or offer.environment.is_offered()):
-            offer = bases.in_home(lock, home)  # whoever held the lease may have made a base, or removed this one
-        if not offer.environment.is_offered():
-            if not offer.environment.receipt():
-                installer.make(offer.part_of(lock), offer.environment, held, sources, workspace.site_store, scrutiny)
+        offer = at_site or bases.in_home(lock, home)
+        base = offer.environment
+        if base.saved_receipt():  # one that the project has been working on is trusted as much as before
+            is_known = last is not None and last.base() == base and base.receipt() is not None
+            _mend_base(offer, lock, held, sources, scrutiny if is_known or scrutiny == "contents" else "sizes")
+        elif not at_site:
+            installer.make(offer.part_of(lock), base, held, sources, workspace.site_store, scrutiny)
+        if not (at_site or base.is_offered()):
             offer.announce()
         _fill_layer(lock, offer, layer, last, held, sources, workspace)
     return layer
@@ -160,18 +176,17 @@ def _side_by_side(layer: Environment, base: Environment) -> list[packages.Packag
     return of_base + packages.installed(layer.prefix, with_base=False)
 
 
-def _mend_base(offer: Offer, lock: Lock, workspace: Workspace, scrutiny: Scrutiny) -> None:
+def _mend_base(offer: Offer, lock: Lock, held: Lease, sources: Sources, scrutiny: Scrutiny) -> None:
     base, part = offer.environment, offer.part_of(lock)
     if not base.is_shared_base:
         _require_sound_at_site(offer, lock, scrutiny)
         return
     of_others = offer.keys - bases.keys_of(part)
     if not installer.is_sound(part, base, scrutiny, of_others):
-        with lease.hold(workspace.home) as held:
-            installer.mend(part, base, held, packed.sources_for(lock, workspace), scrutiny, of_others)
-            for path, status in fingerprint.walk(base.prefix):
-                if stat.S_ISREG(status.st_mode):
-                    fetching.make_read_only(f"{base.prefix}/{path}", status)
+        installer.mend(part, base, held, sources, scrutiny, of_others)
+        for path, status in fingerprint.walk(base.prefix):
+            if stat.S_ISREG(status.st_mode):
+                fetching.make_read_only(f"{base.prefix}/{path}", status)
 
 
 def _require_sound_at_site(offer: Offer, lock: Lock, scrutiny: Scrutiny) -> None:
