@@ -65,11 +65,6 @@ class Project(NamedTuple):
             raise BadInput(f"`paths` in {self.pyproject} is not a list of folders.", 'Write it as `paths = ["src"]`.')
         return None if paths is None else list(paths)
 
-    @property
-    def import_paths(self) -> list[str]:
-        """A rough guess, for a dev container's settings."""
-        return ["src" if (self.root / "src").is_dir() else "."] if self.paths is None else self.paths
-
 
 def find(named: str | None, folder: Path | None) -> Project | None:
     """The project that ACCELENV_PROJECT names, or else the nearest one at or above the folder."""

@@ -15,7 +15,7 @@ from accelenv.base import messages
 from accelenv.environments.store import Environment
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import plan
+from accelenv.runtimes import own_code, plan
 
 FORMAT = 2
 FORMAT_KEY, TARGET_KEY, ENVIRONMENT_KEY, PROJECT_KEY, USER_KEY, STATE_KEY = (
@@ -75,7 +75,8 @@ def keep_up(
 def _state(folder: Path, target: Target, environment: Environment, workspace: Workspace) -> str:
     """It changes when a package or a command comes or goes: in the folder, in the environment or in the project."""
     lists = [folder / "bin", *folder.glob("lib/*/site-packages"), environment.python.parent]
-    facts = [*plan.project_folders(workspace, target), *plan.project_programs(workspace, target)]
+    of_project = plan.project_folders(workspace, target)
+    facts = [*of_project, *own_code.programs(of_project)]
     for each in lists:
         with contextlib.suppress(OSError):
             facts += [str(each.stat().st_mtime_ns), *sorted(os.listdir(each))]
