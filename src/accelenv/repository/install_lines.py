@@ -128,7 +128,7 @@ def _of_pip(options: list[tuple[str, str]], operands: list[str], spot: Spot) -> 
             # A wheel's file is for one Python and one platform, unless its name says otherwise.
             is_one_build = entry.kind == "url" and ".whl" in entry.text and "-none-any.whl" not in entry.text
             is_tool = is_for_development or install_names.DEVELOPMENT.fullmatch(entry.package)
-            if not is_one_build:
+            if not is_one_build and not re.search(r"==[\d.]+dev\d", entry.text):  # nightly builds don't last
                 (install.doubtful if indexes or is_tool else install.requirements).append(entry)
     return install
 

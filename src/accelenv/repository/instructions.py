@@ -6,6 +6,7 @@ doubt is only `mentioned`.
 
 from __future__ import annotations
 
+import itertools
 import json
 import posixpath
 import re
@@ -135,30 +136,37 @@ def _sources(tree: Tree) -> Iterator[list[Finding]]:
 
 def _of_page(tree: Tree, file: str, is_main: bool) -> list[Finding]:
     findings: list[Finding] = []
-    walk, spot, headings = Walk(tree, file, findings), Spot(tree.root, tree.root / file), ("",)
-    for passage in pages.passages(tree.text_of(file)):
-        if passage.headings != headings:
-            walk.start_again()
-        headings = passage.headings
-        inline = [] if passage.is_code else list(_INLINE_COMMAND.finditer(passage.text))
-        if not (
-            _WORTH_A_WALK.search(passage.text) if passage.is_code else inline or re.search(r"\d\.\d", passage.text)
-        ):
-            continue
-        words = passage.lead if passage.is_code else f"{passage.lead}\n{passage.text}"
-        counts = is_main and not any(map(wording.is_aside_heading, headings)) and not wording.is_aside(words)
-        in_setup = wording.is_about_setup(headings, words)
-        hardware = wording.hardware(re.sub("`[^`]*`", "", words)) or wording.hardware(" ".join(headings[-1:]))
-        if passage.is_code:
-            walk.script(passage.text, passage.line, Standing(counts and in_setup, hardware))
-            continue
-        for command in inline:
-            is_second = re.search(r"\bor\b", passage.text[inline[0].end() : command.start()])
-            walk.script(command[1], passage.line, Standing(counts and in_setup and not is_second, hardware))
-        sentence = _INLINE_COMMAND.sub("", passage.text)
-        for entry, is_firm in wording.versions(sentence, spot.at(passage.line), in_setup, passage.is_item):
-            findings.append(Finding("prose", entry, Standing(counts and is_firm)))
+    walk, spot = Walk(tree, file, findings), Spot(tree.root, tree.root / file)
+    for headings, section in itertools.groupby(pages.passages(tree.text_of(file)), lambda each: each.headings):
+        start, counts = len(findings), is_main and not any(map(wording.is_aside_heading, headings))
+        walk.start_again()
+        for passage in section:
+            findings.extend(_of_passage(passage, walk, spot.at(passage.line), counts))
+        # Among the examples of use, what is installed after the first one is for a later one.
+        first_run = next((n for n in range(start, len(findings)) if findings[n].what == "script"), len(findings))
+        if headings and not wording.is_install_section(headings):
+            findings[first_run:] = [each._replace(standing=Standing(False)) for each in findings[first_run:]]
     return findings
+
+
+def _of_passage(passage: pages.Passage, walk: Walk, spot: Spot, counts: bool) -> list[Finding]:
+    """Walks through its commands, and returns the versions that its words name."""
+    text = passage.text
+    inline = [] if passage.is_code else list(_INLINE_COMMAND.finditer(text))
+    if not (_WORTH_A_WALK.search(text) if passage.is_code else inline or re.search(r"\d\.\d", text)):
+        return []
+    words = passage.lead if passage.is_code else f"{passage.lead}\n{text}"
+    counts = counts and not wording.is_aside(words)
+    in_setup = wording.is_about_setup(passage.headings, words)
+    hardware = wording.hardware(re.sub("`[^`]*`", "", words)) or wording.hardware(" ".join(passage.headings[-1:]))
+    if passage.is_code:
+        walk.script(text, spot.line, Standing(counts and in_setup, hardware))
+        return []
+    for command in inline:
+        is_second = re.search(r"\bor\b", text[inline[0].end() : command.start()])
+        walk.script(command[1], spot.line, Standing(counts and in_setup and not is_second, hardware))
+    versions = wording.versions(_INLINE_COMMAND.sub("", text), spot, in_setup, passage.is_item)
+    return [Finding("prose", entry, Standing(counts and is_firm)) for entry, is_firm in versions]
 
 
 def _of_script(tree: Tree, file: str, is_main: bool) -> list[Finding]:

@@ -13,7 +13,7 @@ _LABEL = re.compile(
     r"(?:<details[^>]*>\s*)?<summary>(.*)|\*\*([^*]{1,80})\*\*:?$|(?:===|\.\. [\w-]*tab[\w-]*::) +(.*\w.*)"
 )
 _UNDERLINE = re.compile(r"([=~^*#+\"-])\1{2,}")
-_ITEM = re.compile(r"(?:[-*+|]|\d+[.)])\s+")
+_ITEM = re.compile(r"(?:[-*+]|\d+[.)])\s+")
 _PROMPT = re.compile(r"(?:\([\w.-]+\) ?)?(?:[\w@:~/.-]*\$|>{1,3}|%) +|[!%](?=[a-z])")
 _COMMAND = re.compile(
     r"(?:\$ +)?(?:(?:pip3?|uv|conda|mamba) (?:install|create|env|pip|add) |python3? \S*(?:\.py|-m)\b|cd \S+$)"
@@ -89,7 +89,7 @@ class _Page:
     def _continues_paragraph(self, number: int) -> bool:
         line = self._at(number)
         starts = (_FENCE, _HEADING, _LABEL, _ITEM, _COMMAND, _UNDERLINE)
-        return bool(line) and not line.startswith(("<", "$ ")) and not any(each.match(line) for each in starts)
+        return bool(line) and not line.startswith(("<", "$ ", "|")) and not any(each.match(line) for each in starts)
 
     def _take_heading(self, number: int) -> bool:
         line, below = self._at(number), self._at(number + 1)

@@ -29,18 +29,18 @@ _ASIDE_HEADING = re.compile(
 _WHOLE = (
     r"(install|set ?up|get|start|begin|create|build|compile|clone|download|do|make|prepare|activate|reproduce|replicate"
     r"|train|manage|ensure|avoid|be|have|run|use|using|running|training|installation|installing|linux|ubuntu|cuda|gpus?"
-    r"|cpu|conda|pip|example|instance|this|our|all|more|details|(the )?(code\w*|project|repo\w*|experiments|following))\b"
+    r"|cpu|conda|pip|which|example|instance|this|our|all|more|details|(the )?(code\w*|project|repo\w*|experiments|following))\b"
 )
 _ASIDE_SENTENCE = re.compile(
-    r"^\W*or\b|\bor\W*$|\bif\b(?! (you (do not|don't|haven't|have not)|not|needed|necessary))|\bin case\b"
+    r"^\||^\W*or\b|\bor\W*$|\bif\b(?! (you (do not|don't|haven't|have not)|not|needed|necessary))|\bin case\b"
     r"|\b(can|may|could) also\b|\byou (may|might)\b|\bonly (needed|required|for|when)\b|\b(errors?|fails?|faster|speed ?up)\b"
     r"|\b(do not|don't|never) (use|run|install)\b|\b(incompatible|not compatible|does not work|doesn't work)\b"
     r"|\b(for|build|run|running) (the |unit )*(docs|documentation|tests)\b|\b(additional|extra) (packages|dependenc)"
     rf"|(^\W*(\d+\W+)?(in order )?|, )(to|for) (?!{_WHOLE})\w|\bfor \S+ (\S+ )?(support|only|users)\b"
-    r"|\bto (use|run) (?!(it|this|our|them|these|all|(the )?(code\w*|project|repo\w*|experiments|training|scripts?|models?))\b)\w"
+    r"|\bto (use|run) (?!(it|this|our|them|these|all|\w*conda|pip|uv|an?|python|(the )?(code\w*|project|repo\w*|experiments|training|scripts?|models?))\b)\w"
     r"|\bto (enable|visuali[sz]e|export|convert|evaluate)\b|\bfor (visuali[sz]|evaluat|logging|plotting|export)"
 )
-_SETUP = re.compile(r"install|requirement|dependenc|set[ -]?up|setting up|environment|prerequisite|安装|环境|依赖")
+_SETUP = re.compile(r"install|requirement|dependenc|set[ -]?up|setting up|environment|pre-?requisite|安装|环境|依赖")
 _START = re.compile(
     r"usage|quick ?-?start|get(ting)? started|how to|^\W*(run|running|train|training|preparation|code)\W*$"
 )
@@ -67,9 +67,13 @@ def is_aside_heading(heading: str) -> bool:
     return _is_for_few(text) or bool(_ASIDE_HEADING.search(text) or re.search(r"\bif\b", text))
 
 
+def is_install_section(headings: Sequence[str]) -> bool:
+    return bool(_SETUP.search(" ".join(headings).lower()))
+
+
 def is_about_setup(headings: Sequence[str], sentence: str) -> bool:
     """Under any other heading, such as "Export", a package is needed only for that."""
-    if not headings or _SETUP.search(" ".join(headings).lower()) or _START.search(headings[-1].lower()):
+    if not headings or is_install_section(headings) or _START.search(headings[-1].lower()):
         return True
     return bool(re.search(r"requirements|dependencies|environment", sentence.lower()))
 
@@ -106,7 +110,7 @@ def versions(sentence: str, spot: Spot, in_setup: bool, is_item: bool) -> Iterat
 
 def _is_no_package(name: str) -> bool:
     return len(name) < 3 or bool(
-        re.match(r"cuda|cudnn|nccl|nvcc|gcc|cmake|ubuntu|linux|version|driver|node|\w*conda", name)
+        re.match(r"cuda|cudnn|nccl|nvcc|gcc|cmake|macos|windows|ubuntu|linux|version|driver|node|\w*conda", name)
     )
 
 
