@@ -13,6 +13,26 @@ _CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 _quiet = False
 
 
+class Held:
+    """Keeps reports and warnings back, for an attempt whose result may not be the one that counts."""
+
+    current: Held | None = None
+
+    def __init__(self) -> None:
+        self.messages: list[tuple[str, str, str]] = []
+
+    def __enter__(self) -> Held:
+        self._outer, Held.current = Held.current, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Held.current = self._outer
+
+    def release(self) -> None:
+        for message in self.messages:
+            _write_unless_held(*message)
+
+
 def be_quiet() -> None:
     global _quiet
     _quiet = True
@@ -33,11 +53,11 @@ def say(text: str, *, may_hold_secrets: bool = True) -> None:
 
 def report(text: str) -> None:
     """Part of a command's result, or a choice made for the user, which `--quiet` keeps."""
-    _write("accelenv:", "2", text)
+    _write_unless_held("accelenv:", "2", text)
 
 
 def warn(text: str) -> None:
-    _write("warning:", "33", text)
+    _write_unless_held("warning:", "33", text)
 
 
 def detail(text: str) -> None:
@@ -46,6 +66,13 @@ def detail(text: str) -> None:
 
 def error(text: str) -> None:
     _write("error:", "1;31", text)
+
+
+def _write_unless_held(label: str, colour: str, text: str) -> None:
+    if Held.current:
+        Held.current.messages.append((label, colour, text))
+    else:
+        _write(label, colour, text)
 
 
 def _write(label: str, colour: str, text: str, may_hold_secrets: bool = True) -> None:

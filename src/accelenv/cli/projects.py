@@ -33,14 +33,19 @@ _only = click.option(
     multiple=True,
     help="A target to lock for. Can be repeated. By default, the best for this machine.",
 )
+@click.option(
+    "--infer/--no-infer",
+    default=None,
+    help="Find what the files leave out, from the code, the README and git's dates. On by default.",
+)
 @version_options
 @click.pass_obj
-def init(workspace: Workspace, /, names: tuple[str, ...], **flags: Any) -> None:
-    """Lock what this repository's dependency files ask for, for each target. Run it again to add a target."""
+def init(workspace: Workspace, /, names: tuple[str, ...], infer: bool | None, **flags: Any) -> None:
+    """Lock what this repository needs, for each target. Run it again to add a target, or after new imports."""
     from accelenv.commands import projects
     from accelenv.commands.option_flags import OptionFlags
 
-    click.echo("\n".join(projects.init(workspace, names, OptionFlags(**flags))))
+    click.echo("\n".join(projects.init(workspace, names, OptionFlags(**flags), infer)))
     messages.say("commit pyproject.toml and accelenv.lock. Next: `accelenv run SCRIPT.py`")
 
 

@@ -58,6 +58,8 @@ def relock(
         file, only = Pyproject(project.root), set(names) & set(known)
         earliest = flags.write_to(file)
         relocked = projects.apply(workspace, file, wanted, only, last_commit=earliest, repair=repair, dry_run=dry_run)
+        if relocked.as_of:
+            messages.report(f"solved as of {relocked.as_of}, the first date from {earliest} on that fits")
         locks = [lock for lock in relocked.after.values() if lock.target.name in only or not only]
     else:
         if repair:

@@ -13,9 +13,11 @@ from accelenv.base.textfiles import as_if_saved
 from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.locking import frameworks
 from accelenv.model.requirement import Dependencies
+from accelenv.project import offers
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.freshness import dependencies_of
+from accelenv.project.survey import Survey
 from accelenv.project.workspace import Workspace
 from accelenv.repository.discovery import discover
 
@@ -58,30 +60,25 @@ class OptionFlags(NamedTuple):
         return None
 
 
-def choose_files(file: Pyproject, workspace: Workspace) -> None:
-    """Take the repository's dependency file unless --from has named one, and say what is taken and what is left."""
-    found = discover(file.root)
-    if found.taken and "files" not in file.project.table:
-        file.set("files", found.taken)
+def choose_files(file: Pyproject, workspace: Workspace, survey: Survey | None) -> None:
+    """Take the repository's dependency files, unless --from has named one."""
+    if "files" not in file.project.table and (chosen := offers.files_to_follow(survey, discover(file.root))):
+        file.set("files", chosen)
     options = project_settings.options(file.project)
-    left = [name for name in (*found.taken, *found.left) if name not in options.files]
     if options.files:
         messages.say(f"reading {' and '.join(options.files)}")
-    elif left:
-        raise BadInput(
-            f"It isn't clear which of these files to read: {messages.some_of(left, 12)}.",
-            "Choose with `accelenv init --from FILE`.",
-        )
     else:
-        messages.warn(
-            "Found no dependency file to read here, so the project starts with the targets' own packages. "
-            "`accelenv init --from FILE` names one. `accelenv add` adds packages: "
-            "add your framework too, so that a teammate's uv or pip gets it."
-        )
+        if not (survey and survey.has_code):
+            messages.warn(
+                "Found no dependency file to read here, so the project starts with the targets' own packages. "
+                "`accelenv init --from FILE` names one. `accelenv add` adds packages: "
+                "add your framework too, so that a teammate's uv or pip gets it."
+            )
         file.standard.create(file.project.name)
         if file.standard.are_editable:
             file.follow_itself()
-            if all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
+            is_unwritten = not (survey and survey.has_code)
+            if is_unwritten and all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
                 # So that `uv run pytest` works as `accelenv run pytest` does.
                 file.add("dev-dependencies", ["pytest"])
                 file.standard.show_code_to_pytest()
@@ -90,7 +87,13 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
     if not (options.extras or options.frameworks) and (extra := _extra_with_the_framework(declared)):
         messages.report(f"taking the extra {extra}, because only there does the project name its framework")
         file.set("extras", [extra])
-        options = project_settings.options(file.project)
+
+
+def warn_of_untaken(file: Pyproject, workspace: Workspace) -> None:
+    """Name the files, groups and extras that the project doesn't follow."""
+    options, found = project_settings.options(file.project), discover(file.root)
+    left = [name for name in (*found.taken, *found.left) if name not in options.files]
+    declared = dependencies_of(file.project, workspace.environ)
     for kind, flag, offered, chosen in (
         ("files", "--from FILE", left, [os.path.relpath(path, file.root) for path in declared.files]),
         ("groups", "--group NAME", declared.groups, options.groups),
@@ -100,11 +103,6 @@ def choose_files(file: Pyproject, workspace: Workspace) -> None:
     if others := [name for name in declared.extras if name not in options.extras]:
         described = messages.some_of((_with_its_packages(name, declared) for name in others), 12)
         messages.warn(f"extras that are not taken: {described}. `--extra NAME` takes one")
-    if declared.has_extensions:
-        messages.warn(
-            "The repository's own compiled extensions are NOT BUILT: its code is imported from where it is. "
-            "To build them, run `accelenv run -- python setup.py build_ext --inplace`."
-        )
 
 
 def _extra_with_the_framework(declared: Dependencies) -> str | None:

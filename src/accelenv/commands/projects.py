@@ -19,7 +19,8 @@ from accelenv.base import lease, messages
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import as_if_saved
 from accelenv.commands import changes
-from accelenv.commands.option_flags import OptionFlags, choose_files
+from accelenv.commands.inferring import Inferring
+from accelenv.commands.option_flags import OptionFlags, choose_files, warn_of_untaken
 from accelenv.environments import hand_changes
 from accelenv.hardware import fit, gpus
 from accelenv.hardware.system import this_system
@@ -37,17 +38,17 @@ from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
 from accelenv.project.projects import Project
 from accelenv.project.relocking import Relocked
+from accelenv.project.survey import Survey
 from accelenv.project.workspace import Workspace
 from accelenv.repository import dependencies as repository
 from accelenv.runtimes.images import devcontainer
-from accelenv.tools import git
 from accelenv.tools.uv import Uv
 
 _FOLLOW_THE_FILE = "Follow the file instead: add it to `files` in [tool.accelenv], and run `accelenv lock`."
 
 
-def init(workspace: Workspace, names: Sequence[str], flags: OptionFlags) -> list[str]:
-    """In a project that exists, it adds targets and changes what the flags say."""
+def init(workspace: Workspace, names: Sequence[str], flags: OptionFlags, infer: bool | None = None) -> list[str]:
+    """In a project that exists, it adds targets, changes what the flags say, and looks at the code again."""
     root = Path.cwd()
     if "auto" in names or not (names or projects.at(root)):
         best = fit.best_target(workspace.shipped.targets.values(), this_system(), gpus.collect(workspace.environ))[0]
@@ -60,11 +61,27 @@ def init(workspace: Workspace, names: Sequence[str], flags: OptionFlags) -> list
         project_settings.targets(file.project)
     file.add("targets", dict.fromkeys(names))
     earliest = flags.write_to(file)
+    if infer is not None:
+        file.set("infer", None if infer else False)
+    if infer is False and "inferred" in file.project.table:
+        messages.report(f"dropping what was inferred: {', '.join(file.project.table['inferred'])}")
+        file.set("inferred", None)
+    survey = Survey(root, file.project.paths or ()) if project_settings.may_infer(file.project) else None
     is_import = file.is_new or bool(flags.files)
     if is_import:
-        choose_files(file, workspace)
-    last_commit = git.last_commit_date(root) if is_import else earliest
-    relocked = apply(workspace, file, command="accelenv init", last_commit=last_commit, with_devcontainers=True)
+        choose_files(file, workspace, survey)
+
+    def relock(edited: Pyproject, date: datetime.date | None) -> Relocked:
+        return apply(workspace, edited, command="accelenv init", last_commit=date, dry_run=True)
+
+    if survey:
+        inferring = Inferring(workspace, file, survey, is_import, earliest)
+        file, relocked = inferring.lock(relock, may_add_frameworks=not flags.frameworks)
+    else:
+        relocked = relock(file, earliest)
+    save(workspace, file, relocked, with_devcontainers=True)
+    if is_import:
+        warn_of_untaken(file, workspace)
     return changes.by_lock(relocked)
 
 
@@ -102,7 +119,7 @@ def remove(
     file, kinds = _open(workspace, only), ["conda"] if conda else ["dependencies", "conda"]
     for name in packages:
         for target in only or [""]:
-            if not file.remove(name, [_key(kind, dev) for kind in kinds], target):
+            if not file.remove(name, [_key(kind, dev) for kind in kinds] + ["inferred"] * (not (dev or conda)), target):
                 if file.remove(name, [_key(kind, not dev) for kind in kinds], target):
                     problem = f"{name} is {'not ' if dev else ''}a development package."
                     raise BadInput(problem, f"{'Leave out' if dev else 'Add'} `--dev` to remove it.")
@@ -202,7 +219,6 @@ def apply(
     *,
     command: str = "accelenv lock",
     last_commit: datetime.date | None = None,
-    with_devcontainers: bool = False,
     repair: bool = False,
     limits: Sequence[Requirement] = (),
     only_news: bool = False,
@@ -221,8 +237,12 @@ def apply(
             only_news=only_news,
         )
     _require_within(limits, relocked.after.values())
-    if dry_run:
-        return relocked
+    if not dry_run:
+        save(workspace, file, relocked)
+    return relocked
+
+
+def save(workspace: Workspace, file: Pyproject, relocked: Relocked, with_devcontainers: bool = False) -> None:
     if relocked.as_of:
         file.set("as-of", str(relocked.as_of))
     if relocked.text is not None:
@@ -233,7 +253,6 @@ def apply(
     for lock in relocked.after.values():
         if lock.platform.name == this_system().platform:
             hand_changes.warn_of_left_behind(lock, there)
-    return relocked
 
 
 class Listed(NamedTuple):

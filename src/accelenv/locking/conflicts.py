@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelenv.base import secrets
-from accelenv.knowledge.names import TENSORFLOWS
+from accelenv.knowledge.names import TENSORFLOWS, canonical_name
 from accelenv.locking import search
 from accelenv.locking.request import Refusal
 from accelenv.locking.task import NoSolution, Plan, Task, Tools
@@ -111,4 +111,7 @@ def refusal(task: Task, faults: Sequence[Fault], found: Sequence[Conflict], comm
         ways.append(f"pass over {min(locks)} with `{command} --latest`")
     elif task.options.as_of:
         ways.append(f"go past the date {task.options.as_of} with `{command} --latest` or `--as-of DATE`")
-    return Refusal(f"The project can't be locked for {task.base}.\n" + "\n\n".join(parts), ", or ".join(ways) + ".")
+    refused = Refusal(f"The project can't be locked for {task.base}.\n" + "\n\n".join(parts), ", or ".join(ways) + ".")
+    blamed = [entry.package for conflict in found for entry in conflict.entries]
+    refused.packages = {*blamed, *(canonical_name(fault.name) for fault in faults)}
+    return refused

@@ -23,6 +23,7 @@ from accelenv.knowledge.packages import FRAMEWORK_OF
 from accelenv.knowledge.platforms import PLATFORMS, version_numbers
 from accelenv.locking import conda_side, conflicts, contents, definitions, frameworks, search
 from accelenv.locking.attempt import Fit
+from accelenv.locking.inferred import giving_way
 from accelenv.locking.pins import Pins
 from accelenv.locking.request import Refusal, Request, Resolution, Upgrade, Variant
 from accelenv.locking.requirements import Requirements, unless_replaced
@@ -130,11 +131,12 @@ class _Locker:
         ]
         if dependencies.preferred_python and not options.python:
             entries.append(Requirement("python", f"=={dependencies.preferred_python}.*", ".python-version"))
-        wanted = Requirements([*entries, *variant.requirements, *for_development], options)
+        entries += giving_way(variant.requirements, entries)
+        wanted = Requirements([*entries, *for_development], options)
         self._notes += wanted.notes
         self._warnings += wanted.warnings
         faults = options.unskipped(dependencies.faults) + self._fetch_addressed(wanted)
-        deployed = Requirements([*entries, *variant.requirements], options).entries
+        deployed = Requirements(entries, options).entries
         task = Task(
             variant.definition,
             base,
@@ -240,14 +242,8 @@ class _Locker:
         last_commit = self._request.last_commit
         if not last_commit or self._options.as_of or self._options.latest:
             return search.best_fit(task, self._tools, self._options.as_of)
-        fit, reason = search.best_fit_for_its_age(task, self._tools, last_commit)
+        fit = search.best_fit_for_its_age(task, self._tools, last_commit)
         self._date = fit.plan.date
-        if reason:
-            when = "its last commit" if self._date == last_commit else "a date after its last commit"
-            self._warnings.append(
-                f"The repository is solved as of {self._date}, {when}, because {reason}. "
-                "`accelenv lock --latest` takes today's versions."
-            )
         return fit
 
     def _lock_of(self, fit: Fit, target: Target) -> Lock:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from accelenv.base.errors import Unsolvable
@@ -66,3 +66,4 @@ class Refusal(Unsolvable):
     """Nothing can be locked. The `warnings` came up before that, and may explain it."""
 
     warnings: Sequence[str] = ()
+    packages: Collection[str] = ()  # those of the lines at fault

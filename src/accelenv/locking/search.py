@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from accelenv.knowledge.names import is_gpu_runtime, plain_name
-from accelenv.knowledge.packages import BREAKING_RELEASES, FRAMEWORK_OF, PYTHONS
+from accelenv.knowledge.names import is_gpu_runtime
+from accelenv.knowledge.packages import FRAMEWORK_OF, PYTHONS
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.locking import frameworks
 from accelenv.locking.attempt import Fit, attempt
@@ -140,46 +140,22 @@ def _improved(fit: Fit, tools: Tools) -> Fit:
     return fit
 
 
-def best_fit_for_its_age(task: Task, tools: Tools, last_commit: datetime.date) -> tuple[Fit, str]:
-    """The fit, and the reason if it is not as of today."""
-    if datetime.date.today() - last_commit < _STILL_MAINTAINED:
-        return best_fit(task, tools, None), ""
-    dates = [last_commit, *(last_commit + datetime.timedelta(days=30 * months) for months in _MONTHS_LATER)]
-    if reason := _holds_a_framework_back(task):
-        with contextlib.suppress(NoSolution):
-            return best_fit(task, tools, dates.pop(0)), reason
+def is_maintained(last_change: datetime.date) -> bool:
+    return datetime.date.today() - last_change < _STILL_MAINTAINED
+
+
+def best_fit_for_its_age(task: Task, tools: Tools, last_change: datetime.date) -> Fit:
+    """Code that nobody maintains is solved as of its last change, or of the first later date that has a solution."""
+    if is_maintained(last_change):
+        return best_fit(task, tools, None)
+    try:
+        return best_fit(task, tools, last_change)
+    except NoSolution as failure:
+        obstacle = failure.reason
     today = best_fit(task, tools, None)  # if today's wider choice has no solution, no earlier day has one
-    if reason := reason or _predates_a_breaking_release(today, last_commit):
-        obstacle = ""
-        for date in (each for each in dates if each < datetime.date.today()):
-            try:
-                return best_fit(task, tools, date), reason
-            except NoSolution as failure:
-                obstacle = f"\n{failure.reason}"
-        today.warnings.append(
-            f"The repository is from {last_commit} and {reason}, but no versions of then can be had.{obstacle}"
-        )
-    return today, ""
-
-
-def _holds_a_framework_back(task: Task) -> str:
-    for entry in (each for each in task.entries if each.kind == "pip"):
-        name, specifier = plain_name(entry.package), Requirement(entry.text).specifier
-        if name in FRAMEWORK_OF and name in task.base.headline_versions:
-            tested = Version(task.base.headline_versions[name])
-            if tested not in specifier and all(Version(each.version.rstrip(".*")) <= tested for each in specifier):
-                return f"it pins {name}{specifier}, which today's releases of other packages have left behind"
-    return ""
-
-
-def _predates_a_breaking_release(fit: Fit, last_commit: datetime.date) -> str:
-    """Only what the project uses counts, and not the frameworks that it gets for naming none."""
-    versions = {name: version for name, version in fit.versions.items() if not fit.plan.whole_set or name in fit.direct}
-    for name, release in BREAKING_RELEASES.items():
-        is_later = release["date"] > last_commit
-        if is_later and name in versions and Version(versions[name]) >= Version(release["version"]):
-            return f"it was written before {name} {release['version']}, which broke much older code"
-    is_older = version_numbers(fit.plan.python) < version_numbers(fit.task.base.python_version)[:2]
-    if is_older and fit.plan.python not in fit.task.preferred_pythons:
-        return f"its pins need Python {fit.plan.python}, and today's releases of other packages have left them behind"
-    return ""
+    later = (last_change + datetime.timedelta(days=30 * months) for months in _MONTHS_LATER)
+    for date in itertools.takewhile(lambda each: not is_maintained(each), later):
+        with contextlib.suppress(NoSolution):
+            return best_fit(task, tools, date)
+    today.warnings.append(f"The code is from {last_change}, but no versions of then can be had.\n{obstacle}")
+    return today

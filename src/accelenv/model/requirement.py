@@ -17,9 +17,9 @@ from accelenv.knowledge.names import package_name
 from accelenv.knowledge.platforms import Platform
 
 Kind = Literal["pip", "constraint", "override", "exclusion", "python", "conda", "channel", "url", "git", "path"]
-# Who asks for it: a dependency file, [tool.accelenv], another tool's lock, `--with`, or accelenv on behalf of the
-# target or of another package.
-Origin = Literal["file", "settings", "lock", "command", "target"]
+# Who asks for it: a dependency file, [tool.accelenv], its list `inferred`, another tool's lock, `--with`, or accelenv
+# on behalf of the target or of another package.
+Origin = Literal["file", "settings", "inferred", "lock", "command", "target"]
 # How an index is searched.
 Role = Literal[
     "first",  # it owns every name that it has, as uv's indexes do

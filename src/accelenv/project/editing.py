@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import copy
 import fcntl
 import itertools
 import os
@@ -15,7 +16,7 @@ import tomlkit
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 
-from accelenv.base import signals
+from accelenv.base import messages, signals
 from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.base.limits import MOST_VALUES
 from accelenv.base.textfiles import read_toml, remove_drafts, write_files
@@ -63,6 +64,12 @@ class Pyproject:
             text = text.lstrip().replace(b"\n\n\n", b"\n\n")
         return self._mark + text.replace(b"\n", self._newline)
 
+    def copy(self) -> Pyproject:
+        other = copy.copy(self)
+        other._document = tomlkit.parse(tomlkit.dumps(self._document))
+        other.standard = StandardTables(other._document, self.root, self.standard.is_new)
+        return other
+
     def set(self, key: str, value: Any) -> None:
         """None removes the key."""
         if value is None:
@@ -101,6 +108,11 @@ class Pyproject:
             elif entry not in items:
                 items.append(entry)
             added.add(_identity(key, entry))
+
+    def add_with_reason(self, key: str, entry: str, reason: str) -> None:
+        """The reason becomes a comment beside the entry."""
+        items = self._table.setdefault(key, tomlkit.array()).multiline(True)
+        items.add_line(entry, comment=messages.plain(reason))
 
     def _belongs_in_standard_tables(self, key: str, entry: str) -> bool:
         if not key.endswith("dependencies") or package_name(entry) in map(package_name, self._table.get(key, ())):

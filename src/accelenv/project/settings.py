@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from accelenv.base import messages, secrets
@@ -28,6 +29,8 @@ PROJECT_KEYS = {
     "name": "The project's name in its images and kernels. By default, that of `[project]` or of the folder.",
     "targets": "The targets that the project is locked for.",
     "dependencies": "Python packages for every target, as pip's requirements, where `[project]` can't hold them.",
+    "inferred": "What `init` found that the code needs, as pip's requirements. Each gives way to the files.",
+    "infer": "`false` keeps `init` from reading the code and the instructions. Set by `--no-infer`.",
     "conda": "Conda packages for every target.",
     "dev-dependencies": "For development, besides the dependency group `dev`. Images, jobs and exports lack them.",
     "dev-conda": "Conda packages for development.",
@@ -91,12 +94,11 @@ def options(project: Project) -> Options:
         as_of = datetime.date.fromisoformat(str(table["as-of"])) if "as-of" in table else None
     except ValueError:
         raise reader.bad(str(table["as-of"]), "is not a date", "Write it as 2023-05-30.") from None
-    if not isinstance(table.get("latest", False), bool):
-        raise reader.bad("latest", "is neither true nor false", "Write `latest = true`.")
+    latest = reader.switch(table, "latest", default=False)
     files, extras, groups, skip = (reader.strings(table, key) for key in ("files", "extras", "groups", "skip"))
     python, torch = reader.versions(table, "python"), reader.versions(table, "torch")
     skip, channels = [*map(package_name, skip)], reader.strings(table, "channels", checks.channel)
-    return Options(files, extras, groups, skip, channels, python, torch, frameworks, table.get("latest", False), as_of)
+    return Options(files, extras, groups, skip, channels, python, torch, frameworks, latest, as_of)
 
 
 def targets(project: Project) -> list[TargetSettings]:
@@ -111,6 +113,10 @@ def targets(project: Project) -> list[TargetSettings]:
         raise reader.bad("targets", "must name at least one target", 'Write `targets = ["cpu"]`.')
     if stray := set(tables) - set(names):
         raise reader.bad(f"target.{min(stray)}", "is not among `targets`", "Add it there, or remove its table.")
+    skipped = set(map(package_name, reader.strings(table, "skip")))
+    inferred = [
+        _inferred(each) for each in reader.strings(table, "inferred", requirement) if package_name(each) not in skipped
+    ]
     found = []
     for name in names:
         own = tables.get(name, {})
@@ -129,8 +135,17 @@ def targets(project: Project) -> list[TargetSettings]:
         requirements, dev_requirements = _entries(wheels, conda), _entries(dev_wheels, dev_conda)
         definition = {key: own[key] for key in OWN_TARGET_KEYS if key in own}
         alone = _entries([*own.get("dependencies", ()), *own.get("dev-dependencies", ())], [])
-        found.append(TargetSettings(name, requirements, dev_requirements, definition, alone))
+        found.append(TargetSettings(name, requirements + inferred, dev_requirements, definition, alone))
     return found
+
+
+def _inferred(text: str) -> Requirement:
+    entry = Requirement.of_pip(text, f"`inferred` of {SETTINGS}", "inferred")
+    return entry._replace(kind="python", text=str(Pep508(text).specifier)) if entry.package == "python" else entry
+
+
+def may_infer(project: Project) -> bool:
+    return _Reader(project).switch(project.table, "infer", default=True)
 
 
 def _entries(wheels: list[str], conda: list[str]) -> list[Requirement]:
@@ -176,6 +191,11 @@ class _Reader(NamedTuple):
     def require_keys(self, table: Mapping[str, Any], known: tuple[str, ...]) -> None:
         if unknown := set(table) - set(known):
             raise self.bad(min(unknown), "is no setting here", f"There are {', '.join(known)}.")
+
+    def switch(self, table: Mapping[str, Any], key: str, default: bool) -> bool:
+        if not isinstance(value := table.get(key, default), bool):
+            raise self.bad(key, "is neither true nor false", f"Write `{key} = {str(not default).lower()}`.")
+        return value
 
     def versions(self, table: Mapping[str, Any], key: str) -> str:
         """A bare version stands for its whole series: "3.10" is any 3.10.N."""

@@ -14,14 +14,16 @@ from accelenv.repository.contents import table_at
 
 
 class StandardTables:
-    def __init__(self, document: Any, root: Path) -> None:
+    def __init__(self, document: Any, root: Path, is_new: bool = False) -> None:
         self._document, self._root = document, root
+        self.is_new = is_new  # whether `create` has made them
 
     def create(self, name: str) -> None:
         """Unless something else describes a package here, whose build this table would take over."""
         if not ({"project", "build-system"} & self._document.keys() or self._has_other_description()):
             tools = self._document.pop("tool") if list(self._document) == ["tool"] and self._is_ours() else None
             self._document["project"] = {"name": name, "version": "0.1.0", "dependencies": []}
+            self.is_new = True
             self._document.setdefault("dependency-groups", {"dev": []})
             if tools is not None:  # a new file starts with the standard's tables
                 self._document["tool"] = tools

@@ -148,8 +148,17 @@ def _oddness(file: Candidate) -> int:
     return next((rank for rank, known in enumerate((set(), _MAIN_WORDS, _GPU_WORDS)) if words <= known), 3)
 
 
+def is_for_a_side_use(name: str) -> bool:
+    return any(map(_SIDE_WORDS.fullmatch, re.findall(r"[a-z0-9]+", name.lower())))
+
+
+def is_for_whole_repository(name: str) -> bool:
+    """Whether the file is at the top, or in a folder such as requirements/ or docker/."""
+    return "/" not in name or bool(_SETUP_FOLDER.match(name)) or name.partition("/")[0].lower() in _FOLDERS_OF_LISTS
+
+
 def _is_main(file: Candidate) -> bool:
-    return not any(map(_SIDE_WORDS.fullmatch, re.findall(r"[a-z0-9]+", file.name.lower())))
+    return not is_for_a_side_use(file.name)
 
 
 def _asks_for_packages(file: Candidate) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from accelenv.repository import python_file
 from accelenv.repository.shell import Call, text_of
 
 _DEEPEST = 3  # imports of imports
@@ -60,46 +59,11 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _read(source: str, usage: Usage) -> list[tuple[int, str]]:
+def _read(text: str, usage: Usage) -> list[tuple[int, str]]:
     """Add what the source uses. Return its relative imports, each with its number of dots."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    bound, relative = {}, []
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                usage.names.add(alias.name)
-                top = alias.name.partition(".")[0]
-                bound[alias.asname or top] = alias.name if alias.asname else top
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                name = ".".join(filter(None, (node.module, alias.name)))
-                if node.level:
-                    relative.append((node.level, name))
-                else:
-                    usage.names.add(name)
-                    bound[alias.asname or alias.name] = name
-        else:
-            _note_backend(node, usage)
-    inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
-    for node in nodes:
-        if isinstance(node, ast.Attribute) and node not in inner:
-            parts: list[str] = []
-            start: ast.expr = node
-            while isinstance(start, ast.Attribute):
-                parts, start = [start.attr, *parts], start.value
-            if isinstance(start, ast.Name) and start.id in bound:
-                usage.names.add(".".join([bound[start.id], *parts]))
-    return relative
-
-
-def _note_backend(node: ast.AST, usage: Usage) -> None:
-    match node:
-        case ast.Assign([ast.Subscript(slice=ast.Constant("KERAS_BACKEND"))], ast.Constant(str(name))):
-            usage.keras_backend, usage.backend_is_default = name, False
-        case ast.Call(ast.Attribute(attr="setdefault"), [ast.Constant("KERAS_BACKEND"), ast.Constant(str(name))]):
-            usage.keras_backend, usage.backend_is_default = name, True
+    source = python_file.read(text)
+    usage.names.update(use.name for use in source.uses if not use.name.startswith("."))
+    if source.keras_backend:
+        usage.keras_backend, usage.backend_is_default = source.keras_backend, source.backend_is_default
+    relative = (use.name for use in source.uses if use.module.startswith("."))
+    return [(len(name) - len(name.lstrip(".")), name.lstrip(".")) for name in relative if name.strip(".")]

@@ -7,7 +7,7 @@ import datetime
 import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from accelenv.base import processes
@@ -105,9 +105,10 @@ def described(folder: Path) -> str | None:
     return _line(_run(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")) or None
 
 
-def last_commit_date(folder: Path) -> datetime.date | None:
-    """The day, in UTC, of the last commit that changed something in the folder."""
-    seconds = _line(ask(folder, "log", "-1", "--no-show-signature", "--format=%ct", "--", "."))
+def last_commit_date(folder: Path, patterns: Sequence[str] = ()) -> datetime.date | None:
+    """The day, in UTC, of the last commit that changed something in the folder, or one of its files of these names."""
+    words = ["log", "-1", "--no-show-signature", "--format=%ct", "--", *(patterns or ["."])]
+    seconds = _line(ask(folder, "--no-literal-pathspecs", *words))
     return datetime.datetime.fromtimestamp(int(seconds), datetime.timezone.utc).date() if seconds.isdecimal() else None
 
 

@@ -1,0 +1,122 @@
+"""What only a lock can show about the inferences: a release that lacks a name, or a package that is too much."""
+
+from __future__ import annotations
+
+import datetime
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from packaging.requirements import Requirement as Pep508
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from accelenv.hardware import accelerators
+from accelenv.hardware.gpus import Gpus
+from accelenv.knowledge import modules, torch_builds
+from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge.packages import FRAMEWORK_OF
+from accelenv.locking.lookup import Lookup
+from accelenv.model.graph import Graph
+from accelenv.model.lock import Lock
+from accelenv.model.requirement import Requirement
+from accelenv.project.inference import Inferred, Weight
+from accelenv.repository.code import Need
+
+
+class Move(NamedTuple):
+    """Another release of a locked package."""
+
+    inferred: Inferred
+    earliest: datetime.date | None  # the project's date must be no earlier
+
+
+def needless(found: Sequence[Inferred], lock: Lock, lookup: Lookup) -> list[Inferred]:
+    """Those whose module another package brings, and those that cost a side script a framework or a compiler."""
+    graph = Graph(lock)
+    aside = {name for each in found if each.weight == Weight.ASIDE for name in each.packages}
+    kept = graph.closure(graph.of_distributions(set(lock.direct) - aside))
+    frameworks = {FRAMEWORK_OF.get(name) for name in kept}
+    compiled = {wheel.name for wheel in lock.wheels if wheel.build not in ("", "none", "python")}
+
+    def is_needless(each: Inferred) -> bool:
+        if each.module and "." not in each.module and not each.packages & FRAMEWORK_OF.keys():
+            others = set(modules.distributions_of(each.module)) & lock.names
+            others |= {wheel.name for wheel in lock.wheels if each.module in lookup.top_modules(wheel)}
+            if graph.of_distributions(others) - graph.closure(graph.of_distributions(each.packages)):
+                return True
+        brought = graph.closure(graph.of_distributions(each.packages)) - kept
+        has_new_framework = not {FRAMEWORK_OF.get(name) for name in brought} <= {*frameworks, None}
+        is_only_a_guess = each.weight == Weight.ASIDE and bool(each.module)  # and not the instructions' word
+        return is_only_a_guess and (bool(brought & compiled) or (has_new_framework and frameworks != {None}))
+
+    return list(filter(is_needless, found))
+
+
+def for_names(
+    needs: Sequence[Need], lock: Lock, asked: Sequence[Requirement], lookup: Lookup
+) -> tuple[list[Move], list[str]]:
+    """The moves to releases that have every name which the code uses, and a warning where there is no such move."""
+    addressed = {wheel.name for wheel in lock.wheels if not wheel.is_from_index}
+    versions = {name: version for name, version in lock.distributions.items() if name not in addressed}
+    uses: dict[str, dict[str, Need]] = defaultdict(dict)
+    for need in sorted((each for each in needs if each.when != "maybe"), key=lambda each: each.when != "start"):
+        if name := next((each for each in modules.distributions_of(need.name) if each in versions), None):
+            uses[name].setdefault(need.name, need)
+
+    def review(name: str) -> Move | str | None:
+        version, allowed = Version(versions[name]).public, _allowed(name, asked)
+        lacking = set(lookup.missing(name, version, uses[name]))
+        if not lacking:
+            return None
+        first = next(need for need in uses[name].values() if need.name in lacking)
+        at_start = [need.name for need in uses[name].values() if need.when == "start"]
+        # If no release has them all, the program can at least start.
+        for names in (list(uses[name]), at_start) if first.when == "start" else (list(uses[name]),):
+            if (bound := lookup.nearest(name, version, names)) and allowed.contains(bound.version):
+                reason = f"uses {first.name}, which {version} lacks"
+                is_later = Version(bound.version) > Version(version)
+                return Move(
+                    Inferred.of(name + bound.specifier, first.place, reason, Weight.NAME),
+                    bound.date if is_later else None,
+                )
+        return lacks(first, name, version) if first.when == "start" else None
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(review, uses))
+    return [each for each in results if isinstance(each, Move)], [each for each in results if isinstance(each, str)]
+
+
+def lacks(need: Need, package: str, version: str) -> str:
+    return f"{need.place} uses {need.name}. {package} {version} lacks it, and no release that has it can be locked."
+
+
+def for_gpus(lock: Lock, gpus: Gpus, asked: Sequence[Requirement], lookup: Lookup) -> Iterator[Move]:
+    """To the oldest torch that can drive this machine's GPUs, if the lock's is too old and the files allow it."""
+    torch = lock.distributions.get("torch", "")
+    capabilities = accelerators.of(lock.target).capabilities(gpus) if torch and lock.target.cuda else []
+    able = [each for each in (torch_builds.nearest_for(capability, torch) for capability in capabilities) if each]
+    is_driven = all(torch_builds.runs_on(torch_builds.cuda_of(torch).architectures, each) for each in capabilities)
+    if able and not is_driven and Version(oldest := max(able, key=Version)) > Version(torch):
+        if any(_allowed("torch", asked).contains(f"{oldest}.{patch}") for patch in range(3)):
+            reason = f"torch {torch} can't drive it, and this is the oldest that can"
+            inferred = Inferred.of(f"torch=={oldest}.*", "this machine's GPU", reason, Weight.HARDWARE)
+            yield Move(inferred, lookup.date_of("torch", f"{oldest}.0"))
+
+
+def unmet(needs: Sequence[Need], lock: Lock, lookup: Lookup) -> list[Need]:
+    """Those imports that no package of the lock is known or likely to meet."""
+    tops = {module for wheel in lock.wheels for module in lookup.top_modules(wheel)} if needs else set()
+    # Of what is built from source or comes from conda, only the name is known.
+    unread = [*(wheel.name for wheel in lock.wheels if wheel.build), *lock.provided]
+
+    def is_met(top: str) -> bool:
+        return top in tops or any(canonical_name(top) in name for name in unread)
+
+    return [need for need in needs if not is_met(need.name.partition(".")[0])]
+
+
+def _allowed(name: str, asked: Sequence[Requirement]) -> SpecifierSet:
+    lines = (each for each in asked if each.package == name and each.kind in ("pip", "constraint", "override"))
+    return SpecifierSet(",".join(filter(None, (str(Pep508(each.text).specifier) for each in lines))))
