@@ -18,5 +18,6 @@ PROGRAMS = set(_TABLE["programs"].split())
 TOOLING = re.compile(_TABLE["tooling"])
 DEVELOPMENT = re.compile(_TABLE["development"])
 INDEXES_LIKE_PYPI = re.compile(_TABLE["indexes_like_pypi"])
+NOT_ON_PYPI: list[str] = _TABLE["not_on_pypi"]
 SPELLINGS: dict[str, str] = _TABLE["spellings"]
 IMAGES: dict[str, str] = _TABLE["images"]

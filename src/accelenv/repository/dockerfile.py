@@ -39,7 +39,7 @@ def _as_command(found: re.Match[str]) -> str:
     keyword, rest = found[1].upper(), found[2]
     if keyword in ("RUN", "CMD", "ENTRYPOINT"):
         rest = re.sub(r"^(--\S+\s+)*(<<-?\S+$)?", lambda flags: "\\\n" * flags[0].count("\n"), rest)
-        if rest.startswith('["') or rest.startswith('[ "'):
+        if rest.startswith(('["', '[ "')):
             rest = re.sub(r'^\[|(?<=")\s?,|\]\s*$', " ", rest)
         return f"( {rest} )" if "#" not in rest else rest  # a `cd` holds only for its instruction
     if keyword in ("ARG", "ENV"):

@@ -23,8 +23,9 @@ _INSTALLER = re.compile(
 _INDEX_OPTIONS = {"-i", "--index-url", "--extra-index-url", "--index", "--default-index", "-f", "--find-links"}
 _INDEX_VARIABLE = re.compile(r"(PIP|UV)_((EXTRA_|DEFAULT_)?INDEX(_URL)?|FIND_LINKS)")
 _PIP_OPTIONS_WITH_A_VALUE = _INDEX_OPTIONS | set(
-    """-r --requirement --requirements -c --constraint -t --target -p --python -C --config-settings --global-option
-    --install-option --no-binary --only-binary --trusted-host --prefix --root --src --cache-dir --timeout --retries
+    """-e --editable -r --requirement --requirements -c --constraint -t --target -p --python -C
+    --config-settings --global-option --install-option --no-binary --only-binary --trusted-host
+    --prefix --root --src --cache-dir --timeout --retries
     --default-timeout --proxy --cert --upgrade-strategy --use-feature --use-deprecated --progress-bar --platform --log
     --python-version --root-user-action --extra --group --optional --torch-backend --index-strategy --prerelease
     --link-mode --exclude-newer --override --no-build-isolation-package""".split()  # noqa: SIM905
@@ -100,7 +101,7 @@ def _split(arguments: Sequence[str], with_value: set[str]) -> tuple[list[tuple[s
             break
         elif word.startswith("-"):
             name, _, value = word.partition("=")
-            if short := re.fullmatch(r"-[qUvy]*([rfic])(.*)", word):  # as in -qr FILE
+            if short := re.fullmatch(r"-[qUvy]*([refic])(.*)", word):  # as in -qr FILE
                 name, value = f"-{short[1]}", short[2].lstrip("=")
             options.append((name, value or (next(words, "") if name in with_value else "")))
         else:
@@ -116,10 +117,10 @@ def _of_pip(options: list[tuple[str, str]], operands: list[str], spot: Spot) -> 
     is_for_development = bool(names & {"--dev", "--group", "--optional"})
     if not is_private:
         install.files = [value for name, value in options if name in ("-r", "--requirement", "--requirements")]
-    for word in operands:
+    editable = [value for name, value in options if name in ("-e", "--editable")]
+    for word in (*editable, *operands):
         is_address = "://" in word or "git@" in word
-        is_folder = names & {"-e", "--editable"} and re.fullmatch(r"[\w.-]+(\[.*\])?", word)
-        if not is_address and (is_folder or re.match(r"\.|[^;]*/|[^;]*\.(whl|zip|gz|txt|py|ya?ml)$", word)):
+        if not is_address and (word in editable or re.match(r"\.|[^;]*/|[^;]*\.(whl|zip|gz|txt|py|ya?ml)$", word)):
             install.paths.append(word)
             continue
         for entry in _requirement(word, spot):
@@ -128,8 +129,9 @@ def _of_pip(options: list[tuple[str, str]], operands: list[str], spot: Spot) -> 
             # A wheel's file is for one Python and one platform, unless its name says otherwise.
             is_one_build = entry.kind == "url" and ".whl" in entry.text and "-none-any.whl" not in entry.text
             is_tool = is_for_development or install_names.DEVELOPMENT.fullmatch(entry.package)
+            is_elsewhere = indexes or (entry.kind == "pip" and entry.package in install_names.NOT_ON_PYPI)
             if not is_one_build and not re.search(r"==[\d.]+dev\d", entry.text):  # nightly builds don't last
-                (install.doubtful if indexes or is_tool else install.requirements).append(entry)
+                (install.doubtful if is_elsewhere or is_tool else install.requirements).append(entry)
     return install
 
 

@@ -24,7 +24,7 @@ from accelenv.repository.steps import Mention as Mention
 
 _MOST_OF_A_KIND = 40  # pages, scripts, Dockerfiles or notebooks
 _LONGEST_TEXT = 200_000
-_MOST_TEXT = 1_000_000  # of all files together
+_MOST_TEXT = 600_000  # of all files together
 _MOST_NOTEBOOK_TEXT = 30_000_000  # with their pictures
 _MOST_HERE_DOCUMENTS = 100
 
@@ -95,7 +95,7 @@ class _Texts:
         if len(text) > _LONGEST_TEXT:
             text = text[:_LONGEST_TEXT].rpartition("\n")[0]
         self._left -= len(text)
-        return "" if "\0" in text or text.count("<<") > _MOST_HERE_DOCUMENTS else text.replace("\xa0", " ")
+        return "" if text.count("<<") > _MOST_HERE_DOCUMENTS else re.sub("[\0\xa0]", " ", text)
 
 
 def _sources(tree: Tree) -> Iterator[list[Finding]]:
@@ -116,7 +116,7 @@ def _sources(tree: Tree) -> Iterator[list[Finding]]:
 
     # An image is another way to the same end, and often holds more than the code needs.
     has_way = any(
-        each.standing.is_required and each.what in ("package", "file") and not _is_python(each)
+        each.standing.is_required and each.what in ("package", "file") and _key(each.value) != "python"
         for source in main
         for each in source
     )
@@ -128,16 +128,20 @@ def _sources(tree: Tree) -> Iterator[list[Finding]]:
     is_of_notebooks = len(notebooks) > sum(file.endswith(".py") and file != "setup.py" for file in tree.files)
     for file in notebooks[:_MOST_OF_A_KIND]:
         yield _of_notebook(tree, file, is_of_notebooks)
-    for file in [file for file in all_pages if file not in main_pages][:_MOST_OF_A_KIND]:
-        yield _of_page(tree, file, False)
     for file in scripts[:_MOST_OF_A_KIND]:
         yield _of_script(tree, file, False)
+    for file in [file for file in all_pages if file not in main_pages][:_MOST_OF_A_KIND]:
+        yield _of_page(tree, file, False)
 
 
 def _of_page(tree: Tree, file: str, is_main: bool) -> list[Finding]:
     findings: list[Finding] = []
     walk, spot = Walk(tree, file, findings), Spot(tree.root, tree.root / file)
-    for headings, section in itertools.groupby(pages.passages(tree.text_of(file)), lambda each: each.headings):
+    text = tree.text_of(file)
+    if not is_main and not re.search(r"install|\.py\b|\.sh\b|python|==", text):
+        return []
+    walk.look_ahead(text)
+    for headings, section in itertools.groupby(pages.passages(text), lambda each: each.headings):
         start, counts = len(findings), is_main and not any(map(wording.is_aside_heading, headings))
         walk.start_again()
         for passage in section:
@@ -157,14 +161,14 @@ def _of_passage(passage: pages.Passage, walk: Walk, spot: Spot, counts: bool) ->
         return []
     words = passage.lead if passage.is_code else f"{passage.lead}\n{text}"
     counts = counts and not wording.is_aside(words)
-    in_setup = wording.is_about_setup(passage.headings, words)
+    in_setup = counts and wording.is_about_setup(passage.headings, words)
     hardware = wording.hardware(re.sub("`[^`]*`", "", words)) or wording.hardware(" ".join(passage.headings[-1:]))
     if passage.is_code:
-        walk.script(text, spot.line, Standing(counts and in_setup, hardware))
+        walk.script(text, spot.line, Standing(in_setup, hardware))
         return []
     for command in inline:
         is_second = re.search(r"\bor\b", text[inline[0].end() : command.start()])
-        walk.script(command[1], spot.line, Standing(counts and in_setup and not is_second, hardware))
+        walk.script(command[1], spot.line, Standing(in_setup and not is_second, hardware))
     versions = wording.versions(_INLINE_COMMAND.sub("", text), spot, in_setup, passage.is_item)
     return [Finding("prose", entry, Standing(counts and is_firm)) for entry, is_firm in versions]
 
@@ -220,9 +224,13 @@ def _with_variants_settled(findings: list[Finding]) -> list[Finding]:
     for each in findings:
         if each.standing.is_required and each.standing.hardware and each.what != "script":
             variants.setdefault(each.standing.hardware, set()).add(_key(each.value))
+    if "cpu" not in variants:
+        variants.pop("gpu", None)  # which is no alternative to a version of CUDA
     shared = set.intersection(*variants.values()) if variants else set()
     return [
-        each._replace(standing=Standing(False)) if each.standing.hardware and _key(each.value) not in shared else each
+        each._replace(standing=Standing(False))
+        if each.standing.hardware in variants and _key(each.value) not in shared
+        else each
         for each in findings
     ]
 
@@ -274,7 +282,3 @@ def _with_pin(entry: Requirement, pin: str) -> Requirement:
     wanted = Pep508(entry.text)
     wanted.specifier = Pep508(f"x{pin}").specifier
     return entry._replace(text=str(wanted))
-
-
-def _is_python(finding: Finding) -> bool:
-    return isinstance(finding.value, Requirement) and finding.value.kind == "python"

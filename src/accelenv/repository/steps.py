@@ -16,6 +16,7 @@ from accelenv.repository.contents import Spot
 _DEEPEST = 4  # scripts that call scripts
 _MOST_WORDS = 300
 _LAUNCHERS = re.compile(r"torchrun|accelerate|deepspeed|mpirun|mpiexec|srun|horovodrun|streamlit|colossalai|fabric")
+_RUNNERS = re.compile(r"launch|distributed|deepspeed|pdb|cProfile")  # modules that run a script
 _PREFIX = re.compile(r"(sudo( -\w+)*|(uv|poetry|pdm|pipenv|pixi) run( -\S+)*|(conda|mamba) run( -[np] \S+| --\S+)*) ")
 
 
@@ -67,6 +68,11 @@ class Walk:
         self._folder = self._start = folder or "."
         self._variables: dict[str, str] = {}
         self._clones: dict[str, str] = {}
+        self._has_own_clone = False
+
+    def look_ahead(self, text: str) -> None:
+        own = rf"(?i)git clone .{{0,200}}/{re.escape(self._tree.root.name)}(\.git)?(?![\w-])"
+        self._has_own_clone = bool(re.search(own, text))
 
     def start_again(self) -> None:
         """A page's next section doesn't go on where the last one ended."""
@@ -157,9 +163,8 @@ class Walk:
                 self._builds(call.script.parent.as_posix(), spot, standing)
         elif call.script:
             self._runs(call.script.as_posix(), spot, standing)
-        elif call.module and not self._runs_module(call.module, spot, standing):
-            if re.search("launch|distributed|deepspeed|pdb|cProfile", call.module):
-                self._launched(call.arguments, spot, standing)
+        elif call.module and not self._runs_module(call.module, spot, standing) and _RUNNERS.search(call.module):
+            self._launched(call.arguments, spot, standing)
 
     def _launched(self, arguments: Sequence[str], spot: Spot, standing: Standing) -> None:
         for before, word in zip(["", *arguments], arguments, strict=False):
@@ -183,10 +188,10 @@ class Walk:
     def _follow(self, words: Sequence[str], spot: Spot, standing: Standing) -> None:
         if self._depth >= _DEEPEST:
             return
-        inner = Walk(self._tree, self._home + "/-", self._findings, self._folder, self._depth + 1)
         if len(words) > 1 and re.fullmatch(r"-[a-z]*c", words[0]):
-            inner._spot, inner._variables = spot, dict(self._variables)
-            inner.script(words[1], spot.line, standing)
+            folder, self._depth = self._folder, self._depth + 1
+            self.script(words[1], spot.line, standing)
+            self._folder, self._depth = folder, self._depth - 1
         elif written := next((word for word in words[:3] if not word.startswith("-")), ""):
             file = self._find(written, self._tree.files) if written.endswith((".sh", ".bash", ".slurm")) else ""
             if file:
@@ -199,9 +204,9 @@ class Walk:
         address = re.sub(r"^git@([^:/]+):", r"https://\1/", arguments[at]).rstrip("/")
         name = address.rpartition("/")[2].removesuffix(".git")
         folder = next((word for word in arguments[at + 1 : at + 2] if not word.startswith("-")), name)
-        # A checkout may have any name, so the first clone of a page is taken to be of the repository itself.
+        # A checkout may have any name, so without a clone of that name, a page's first is taken to be its own.
         is_first = not self._clones and self._spot.file.suffix != ".sh" and self._folder == "."
-        is_own = is_first or canonical_name(name) == canonical_name(self._tree.root.name)
+        is_own = canonical_name(name) == canonical_name(self._tree.root.name) or (is_first and not self._has_own_clone)
         self._clones[posixpath.normpath(folder)] = "." if is_own else address
 
     def _change_folder(self, written: str) -> None:
@@ -225,9 +230,9 @@ class Walk:
         """Pages seldom say where a command is run, so a few places are tried."""
         if self._folder not in self._tree.folders:
             return ""
-        starts = (self._folder, self._home, ".") if self._folder != "." or self._depth else (self._home, ".")
+        starts = [self._folder, self._home, "."] if self._folder != "." or self._depth else [self._home, "."]
         if written.startswith(("..", "./..")) or posixpath.normpath(written) == ".":
-            starts = (self._folder,) * 2
+            starts = [self._folder]
         paths = [posixpath.normpath(posixpath.join(start, written)) for start in starts]
         if written.startswith(("/", "$", "~")):  # under the checkout's place on the author's machine or in an image
             parts = written.split("/")
