@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import hashlib
 import re
 import sys
@@ -10,7 +11,7 @@ import zipfile
 from collections.abc import Collection, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
@@ -27,6 +28,7 @@ from accelenv.model.targets import Target
 from accelenv.network import footprint
 from accelenv.network.downloads import Downloads
 from accelenv.repository import source_package
+from accelenv.repository.wheel_layout import Layout
 from accelenv.tools.failures import NeedsBuild
 from accelenv.tools.uv import Uv
 
@@ -34,40 +36,54 @@ Verdict = Literal["source only", "for older Pythons", "for other systems"]
 PylockFile = dict[str, Any]  # one of `wheels`, or `sdist`, in uv's pylock.toml
 
 
+class ReleaseFile(NamedTuple):
+    version: Version
+    name: str
+    url: str
+    sha256: str
+    date: datetime.date | None
+    is_yanked: bool
+
+
 class Releases:
     def __init__(self, uv: Uv) -> None:
         indexes = " ".join(without_credentials(index.url) for index in uv.sources.wheels.with_pinned().in_order())
         # Two indexes can have different packages under one name.
-        self._memo = Memo(uv.lease.home, f"releases-{hashlib.sha256(indexes.encode()).hexdigest()[:12]}")
-        self._downloads, self._uv = Downloads(uv.lease, uv.sources), uv
+        self._indexes = hashlib.sha256(indexes.encode()).hexdigest()[:12]
+        self.downloads, self.sources, self._uv = Downloads(uv.lease, uv.sources), uv.sources, uv
+        self._memo = self.memo("releases")
         self._measured = Memo(uv.lease.home, "wheels")
-        self._files: dict[str, list[tuple[Version, str, str, str]]] = {}
+        self._files: dict[str, list[ReleaseFile]] = {}
+
+    def memo(self, subject: str) -> Memo:
+        """For facts that hold only with these indexes."""
+        return Memo(self._uv.lease.home, f"{subject}-{self._indexes}")
 
     def versions(self, name: str) -> set[Version]:
-        return {version for version, *_ in self._files_of(name)}
+        return {version for version, *_ in self.files_of(name)}
 
     def hashes(self, name: str, version: str) -> set[str]:
-        return {sha256 for each, _, _, sha256 in self._files_of(name) if each == Version(version)}
+        return {file.sha256 for file in self.files_of(name) if file.version == Version(version)}
 
     def is_private(self, name: str, version: str) -> bool:
         """Whether an index that the project names, or one that owns its names, has the release."""
-        settings = self._uv.sources.wheels
+        settings = self.sources.wheels
         own = [each for each in settings.of_package(name) if each not in settings.extras or each.role == "first"]
         files = (
-            file for each in own if each.url != settings.public.url for file in self._downloads.files_on(each, name)
+            file for each in own if each.url != settings.public.url for file in self.downloads.files_on(each, name)
         )
         return any(file.version == version for file in files)
 
     def is_tied(self, name: str) -> bool:
         """Whether the project takes it from one private index alone."""
-        settings = self._uv.sources.wheels
+        settings = self.sources.wheels
         return (settings.pinned_index(name) or settings.public).url != settings.public.url
 
     def place_in_project(self, url: str) -> str:
         """The path of a file from the project's own folder of wheels. Empty for any other."""
-        root = self._uv.sources.local_packages.absolute()
+        root = self.sources.local_packages.absolute()
         path = Path(url2pathname(urlsplit(url).path))
-        is_listed = any(url.startswith(each.url) for each in self._uv.sources.wheels.with_pinned().of_project)
+        is_listed = any(url.startswith(each.url) for each in self.sources.wheels.with_pinned().of_project)
         return (
             path.relative_to(root).as_posix()
             if url.startswith("file:") and is_listed and path.is_relative_to(root)
@@ -78,7 +94,7 @@ class Releases:
         """Why a release has no wheel here. If it has wheels elsewhere, its makers don't expect users to build it."""
         key = f"wheels {name} {version}"
         if key not in self._memo.facts:
-            files = [file for each, file, *_ in self._files_of(name) if each == Version(version)]
+            files = [file for each, file, *_ in self.files_of(name) if each == Version(version)]
             self._memo.keep(key, [file for file in files if file.endswith(".whl")])
         tags = [tag for file in self._memo.facts[key] for tag in parse_wheel_filename(file)[3]]
         family = "macosx.*(arm64|universal2)" if platform.is_mac else f"manylinux.*{platform.processor}"
@@ -98,7 +114,7 @@ class Releases:
     def describe(self, name: str, version: str) -> None:
         """Add a release to `described`. Raises BadInput if its archive doesn't tell."""
         url, sha256 = self._archive(name, version)
-        folder = self._downloads.unpacked(self._downloads.file(url, sha256))
+        folder = self.downloads.unpacked(self.downloads.file(url, sha256))
         package = metadata_of_source(folder, self._uv)
         row = {"name": name, "version": version, "requires-dist": package.requires, "provides-extra": package.extras}
         if package.requires_python:
@@ -107,7 +123,7 @@ class Releases:
 
     def build_kind(self, url: str, sha256: str) -> str:
         if f"build {sha256}" not in self._memo.facts:
-            folder = self._downloads.unpacked(self._downloads.file(url, sha256))
+            folder = self.downloads.unpacked(self.downloads.file(url, sha256))
             self._memo.keep(f"build {sha256}", source_package.build_kind(folder))
         return str(self._memo.facts[f"build {sha256}"])
 
@@ -116,31 +132,41 @@ class Releases:
 
     def measure(self, file: PylockFile, vendors_target: Target | None) -> tuple[list[int], list[str]]:
         """A wheel's size, its bytes and files once installed, and the `__init__` files of its top packages."""
-        sha256, sources = file["hashes"]["sha256"], self._uv.sources
+        sha256, sources = file["hashes"]["sha256"], self.sources
         if sha256 not in self._measured.facts:
             session = (sources.of_vendor(vendors_target) if vendors_target else sources).session
             sizes, listing = footprint.measure(session, file["url"], file.get("size", 0))
             self._measured.keep(
                 sha256, [sizes, [each for each in listing if each.count("/") == 1 and "/__init__" in each]]
             )
+            if listing:
+                self.keep_top_modules(sha256, Layout(listing).top_modules())
         sizes, top_packages = self._measured.facts[sha256]
         return list(sizes), top_packages
 
+    def top_modules(self, sha256: str) -> list[str] | None:
+        """None unless the wheel's listing has been read."""
+        return self._measured.facts.get(f"modules {sha256}")
+
+    def keep_top_modules(self, sha256: str, modules: Collection[str]) -> None:
+        self._measured.keep(f"modules {sha256}", sorted(modules))
+
     def _archive(self, name: str, version: str) -> tuple[str, str]:
-        for each, file, url, sha256 in self._files_of(name):
+        for each, file, url, sha256, *_ in self.files_of(name):
             if each == Version(version) and not file.endswith(".whl"):
                 return url, sha256
         raise BadInput(f"The index lists no source archive of {name} {version}.")
 
-    def _files_of(self, name: str) -> list[tuple[Version, str, str, str]]:
+    def files_of(self, name: str) -> list[ReleaseFile]:
         if name not in self._files:
             found = []
-            for file, url, sha256 in self._downloads.index_files(name):
+            for each in self.downloads.index_listing(name):
+                file, date = each.filename, each.upload_time.date() if each.upload_time else None
                 try:
                     version = (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[1]
                 except (InvalidWheelFilename, InvalidSdistFilename):
                     continue  # an egg or an installer
-                found.append((version, file, url, sha256))
+                found.append(ReleaseFile(version, file, each.url, each.digests.get("sha256", ""), date, each.is_yanked))
             self._files[name] = found
         return self._files[name]
 

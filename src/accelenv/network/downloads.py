@@ -82,6 +82,13 @@ class Downloads:
         links = (Link(each.name, f"{each.as_uri()}#sha256={sha256_of(each)}", {}) for each in archives)
         return [DistributionPackage.from_link(link) for link in links]
 
+    def small_file(self, url: str, most_bytes: int) -> bytes | None:
+        """Its content, which isn't kept. None if it is larger."""
+        if url.startswith("file:"):
+            path = Path(url2pathname(urlsplit(url).path))
+            return path.read_bytes() if path.stat().st_size <= most_bytes else None
+        return self._get(url, lambda response: _at_most(response, most_bytes))
+
     def cached(self, sha256: str) -> Path | None:
         found = next((self._cache / "files" / sha256).glob("*"), None) if sha256 else None
         return found if found and sha256_of(found) == sha256 else None
@@ -125,6 +132,16 @@ def _listing(response: requests.Response) -> requests.Response:
     if response.status_code not in (403, 404):  # some indexes answer 403 for what they don't have
         response.raise_for_status()
     return whole(response)
+
+
+def _at_most(response: requests.Response, most_bytes: int) -> bytes | None:
+    response.raise_for_status()
+    content = bytearray()
+    for part in response.iter_content(1 << 20):
+        content += part
+        if max(len(content), int(response.headers.get("Content-Length", 0))) > most_bytes:
+            return None
+    return bytes(content)
 
 
 def _save(response: requests.Response, path: Path) -> None:
