@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from accelenv.base import lease, messages
 from accelenv.base.textfiles import as_if_saved
@@ -45,8 +46,9 @@ class Inferring:
         self._options, self._targets = project_settings.options(file.project), project_settings.targets(file.project)
         with as_if_saved(file.path, file.content()):
             self._declared = freshness.dependencies_of(file.project, workspace.environ)
+            is_first = is_import and not self._options.latest
+            other = other_locks.beside(file.root, self._options.files) if is_first else None
         self._asked = [*self._declared.entries, *(entry for each in self._targets for entry in each.requirements)]
-        other = other_locks.beside(file.root, self._options.files) if is_import and not self._options.latest else None
         self._has_other_lock = other is not None
         self._written_on = survey.last_change(file.root, other.file if other else "") if is_import else None
         self._date = self._written_on or earliest
@@ -57,21 +59,21 @@ class Inferring:
 
     def lock(self, relock: Relock, may_add_frameworks: bool) -> tuple[Pyproject, Relocked]:
         """The settings with the inferences written in, and their lock."""
-        sources = self._workspace.sources_of(self._file.project, self._declared)
-        with lease.hold(self._workspace.home) as held:
-            lookup = Lookup(Releases(Uv(held, sources)))
+        with self._lookup() as lookup:
             inference = self._infer(lookup, may_add_frameworks)
-            for review in range(_MOST_REVIEWS + 1):
-                file, relocked, said = self._lock_giving_way(relock)
-                locks = [lock for (_, platform), lock in relocked.after.items() if platform == this_system().platform]
-                locks = locks or list(relocked.after.values())[:1]
-                warnings: list[str] = []
+        for review in range(_MOST_REVIEWS + 1):
+            file, relocked, said = self._lock_giving_way(relock)
+            locks = [lock for (_, platform), lock in relocked.after.items() if platform == this_system().platform]
+            locks = locks or list(relocked.after.values())[:1]
+            warnings: list[str] = []
+            with self._lookup() as lookup:
                 if review == _MOST_REVIEWS or not self._review(locks, relocked, lookup, warnings):
+                    warnings += _about_gaps(inference, locks[0], lookup)
                     break
-            self._show(relocked)
-            said.release()
-            for text in (*self._warnings, *warnings, *_about_gaps(inference, locks[0], lookup)):
-                messages.warn(text)
+        self._show(relocked)
+        said.release()
+        for text in (*self._warnings, *warnings):
+            messages.warn(text)
         if inference.left_out:
             named = (
                 f"{survey.names_for(need)[0]} ({need.place})"
@@ -81,6 +83,11 @@ class Inferring:
             if listed := messages.some_of(named, 6):
                 messages.report(f"left out what only an option or a side script imports: {listed}")
         return file, relocked
+
+    @contextmanager
+    def _lookup(self) -> Iterator[Lookup]:
+        with lease.hold(self._workspace.home) as held:
+            yield Lookup(Releases(Uv(held, self._workspace.sources_of(self._file.project, self._declared))))
 
     def _infer(self, lookup: Lookup, may_add_frameworks: bool) -> Inference:
         options, named = self._options, frameworks.named_in(self._asked)
@@ -224,5 +231,8 @@ def _suggestion(need: Need, lookup: Lookup) -> str:
     if address := modules.advice_for(need.name):
         return f"{problem}: its makers publish it at {address}. `accelenv add` takes an address."
     if guess := lookup.provider(need.name):
-        return f"{problem}. The index's {guess.distribution} has such a module, but may be a stranger's. If it is the right one, run `accelenv add {guess.distribution}`."
+        return (
+            f"{problem}. The index's {guess.distribution} has such a module, but may be a stranger's. "
+            f"If it is the right one, run `accelenv add {guess.distribution}`."
+        )
     return f"{problem}: no package is known to have it. `accelenv add` takes its name or its address."

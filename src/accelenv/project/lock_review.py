@@ -98,11 +98,12 @@ def for_gpus(lock: Lock, gpus: Gpus, asked: Sequence[Requirement], lookup: Looku
     capabilities = accelerators.of(lock.target).capabilities(gpus) if torch and lock.target.cuda else []
     able = [each for each in (torch_builds.nearest_for(capability, torch) for capability in capabilities) if each]
     is_driven = all(torch_builds.runs_on(torch_builds.cuda_of(torch).architectures, each) for each in capabilities)
-    if able and not is_driven and Version(oldest := max(able, key=Version)) > Version(torch):
-        if any(_allowed("torch", asked).contains(f"{oldest}.{patch}") for patch in range(3)):
-            reason = f"torch {torch} can't drive it, and this is the oldest that can"
-            inferred = Inferred.of(f"torch=={oldest}.*", "this machine's GPU", reason, Weight.HARDWARE)
-            yield Move(inferred, lookup.date_of("torch", f"{oldest}.0"))
+    oldest = max(able, key=Version, default="0")
+    is_allowed = any(_allowed("torch", asked).contains(f"{oldest}.{patch}") for patch in range(3))
+    if not is_driven and is_allowed and Version(oldest) > Version(torch):
+        reason = f"torch {torch} can't drive it, and this is the oldest that can"
+        inferred = Inferred.of(f"torch=={oldest}.*", "this machine's GPU", reason, Weight.HARDWARE)
+        yield Move(inferred, lookup.date_of("torch", f"{oldest}.0"))
 
 
 def unmet(needs: Sequence[Need], lock: Lock, lookup: Lookup) -> list[Need]:
