@@ -6,6 +6,7 @@ SCRATCH/source holds the script's text, and the result goes to SCRATCH/answer.
 - A statement that fails, for want of nvcc for example, is passed over, and what it would have set is unknown.
 - What it writes goes to SCRATCH, and it can't start programs or use the network. This keeps an ordinary script from
   having effects. It is no defence against a hostile one.
+- With ACCELENV_HAS_CUDA as 0 or 1, torch's stand-in acts as it does on a machine without or with CUDA.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 KEYWORDS = (
@@ -112,8 +113,9 @@ def _plain(value: Any) -> Any:
     return None if None in members else members
 
 
-def _answer(arguments: dict[str, Any] | None) -> None:
+def _answer(arguments: dict[str, Any] | None, extensions: int | None = None) -> None:
     answer = {"arguments": arguments, "problem": problems[-1] if problems else "", "opened": opened}
+    answer |= {"problems": problems, "extensions": extensions}
     with open(os.path.join(SCRATCH, "answer"), "w") as file:
         json.dump(answer, file)
     os._exit(0)
@@ -124,7 +126,10 @@ def _setup(*positional: Any, **options: Any) -> None:
         return
     if options.get("_spoiled"):
         options["install_requires"] = options.get("install_requires", Unknown())
-    _answer({key: _plain(options[key]) for key in KEYWORDS if options.get(key) is not None})
+    extensions = options.get("ext_modules") or []
+    is_known = isinstance(options.get("ext_modules", []), (list, type(None))) and not options.get("_spoiled")
+    arguments = {key: _plain(options[key]) for key in KEYWORDS if options.get(key) is not None}
+    _answer(arguments, len(extensions) if is_known else None)
 
 
 _KNOWN: dict[str, Any] = {
@@ -160,6 +165,19 @@ class _StandInFinder:
 
     def exec_module(self, module: ModuleType) -> None:
         pass
+
+
+def _stand_in_for_torch(finder: _StandInFinder, has_cuda: bool) -> None:
+    def cuda_extension(*arguments: Any, **options: Any) -> Unknown:
+        if not has_cuda:
+            raise OSError("CUDA_HOME is not set")
+        return Unknown()
+
+    torch: Any = finder.create_module(ModuleSpec("torch", None))
+    torch.__path__, torch.version = [], SimpleNamespace(cuda="12.8" if has_cuda else None, hip=None)
+    torch.__spec__, sys.modules["torch"] = ModuleSpec("torch", None), torch
+    _KNOWN.update(CUDAExtension=cuda_extension, CUDA_HOME="/cuda" if has_cuda else None, ROCM_HOME=None, HIP_HOME=None)
+    _KNOWN["is_available"] = lambda: has_cuda
 
 
 def _redirect_writing() -> None:
@@ -268,6 +286,8 @@ def main() -> None:
     sys.meta_path.append(finder)
     sys.modules["distutils"] = finder.create_module(ModuleSpec("distutils", None))  # older Pythons have a real one
     sys.modules["distutils"].__path__ = []
+    if "ACCELENV_HAS_CUDA" in os.environ:
+        _stand_in_for_torch(finder, os.environ["ACCELENV_HAS_CUDA"] == "1")
     _redirect_writing()
     sys.addaudithook(_audit)
     try:

@@ -136,6 +136,8 @@ def list_packages(workspace: Workspace, target: str, platform: str | None, as_js
     if document["unlocked"]:
         where = "" if workspace.project else " in a project"
         click.echo(f"\nThe unlocked packages were installed by hand. To keep them{where}: {document['add_command']}")
+    if document["needs_cuda"]:
+        messages.warn(f"left out, as only a target with CUDA can build them: {', '.join(document['needs_cuda'])}")
     if document["skipped"]:
         messages.warn(f"left out with --skip: {', '.join(document['skipped'])}")
     if document["unserved"]:

@@ -34,6 +34,7 @@ def packages_of(workspace: Workspace, name: str, platform: str | None) -> dict[s
         ],
         "add_command": unlocked.add_command(by_hand) or None,
         "skipped": list(lock.skipped),
+        "needs_cuda": list(lock.needs_cuda),
         "unserved": dict(workspace.locks.unserved(target.name)),
     }
 

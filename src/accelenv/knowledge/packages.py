@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import datetime
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from accelenv.knowledge import add_ons, names
 from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.knowledge.tables import table
+
+
+class NeededLibraries(NamedTuple):
+    conda: Sequence[str]
+    wheels: Sequence[str] = ()
+    if_direct: Sequence[str] = ()
+    only_linux: bool = False
+    unless: Sequence[str] = ()
+
 
 _TABLE = table("packages")
 
@@ -20,7 +30,7 @@ ADD_ONS = add_ons.UNDECLARED
 NOT_LINKED_TO_TORCH: list[str] = _TABLE["not_linked_to_torch"]
 LIMITS: dict[str, list[str]] = _TABLE["limits"]
 FIRST_FOR_NUMPY_2: dict[str, str] = _TABLE["first_for_numpy_2"]
-NEEDED_LIBRARIES: dict[str, str] = _TABLE["needed_libraries"]
+NEEDED_LIBRARIES = [NeededLibraries(**row) for row in _TABLE["needed_libraries"]]
 
 CHOOSE_A_BUILD = {canonical_name(name) for name in _TABLE["conda"]["choose_a_build"].split()}
 OF_A_MACHINE = {canonical_name(name) for name in _TABLE["conda"]["of_a_machine"].split()}

@@ -19,7 +19,7 @@ from accelenv.locking import releases
 from accelenv.model.packages import GIT_COMMIT, Wheel
 from accelenv.model.requirement import Requirement, SourcePackage, git_key
 from accelenv.network.downloads import Downloads
-from accelenv.repository import source_package
+from accelenv.repository import in_tree, source_package
 from accelenv.tools import cloning, local_sources
 from accelenv.tools.uv import Uv
 
@@ -29,6 +29,7 @@ class AddressedPackage(NamedTuple):
     metadata: SourcePackage
     tags: frozenset[Tag] = frozenset()  # of a wheel that is built already
     import_path: str = ""  # of a folder that is imported from where it is
+    needs_cuda: bool = False  # to be built
 
 
 class AddressedPackages:
@@ -66,6 +67,9 @@ class AddressedPackages:
     def _from_path(self, text: str) -> AddressedPackage:
         path = self._root / text
         text = os.path.relpath(path, self._root)
+        for empty in in_tree.empty_submodules(self._root):
+            if Path(text).is_relative_to(empty):
+                raise BadInput(f"The git submodule {empty} is empty, and the project requires {text}.", in_tree.REMEDY)
         if not path.exists():
             raise BadInput(f"There is no {text}.", "If it is a git submodule, run `git submodule update --init`.")
         if path.is_file():
@@ -87,4 +91,5 @@ class AddressedPackages:
     def _of_source(self, folder: Path, wheel: Wheel) -> AddressedPackage:
         metadata = releases.metadata_of_source(folder, self._uv)
         name, build = canonical_name(metadata.name), source_package.build_kind(folder)
-        return AddressedPackage(wheel._replace(name=name, version=metadata.version, build=build), metadata)
+        wheel = wheel._replace(name=name, version=metadata.version, build=build)
+        return AddressedPackage(wheel, metadata, needs_cuda=build != "python" and source_package.needs_cuda(folder))

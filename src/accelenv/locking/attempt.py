@@ -5,6 +5,7 @@ The first solve finds the versions. The second holds those, and adds what suits 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,13 +70,14 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
         return [entry.text for entry in entries if entry.kind == kind]
 
     own = {entry.package for entry in entries if entry.origin != "lock"}
+    excluded = [*(name for name in task.options.skip if name not in own), *sorted(plan.needs_cuda)]
     problem = Problem(
         task.base.target,
         plan.platform,
         conda.python_version,
         # An override replaces a requirement even where its own marker is false, which removes the package.
         overrides=[entry.text for entry in task.entries if entry.kind == "override"],
-        excluded=[*(name for name in task.options.skip if name not in own), *map(package_name, texts("exclusion"))],
+        excluded=[*excluded, *map(package_name, texts("exclusion"))],
         settings=task.resolver_settings,
         of_target=set(task.base.distributions) - own,
     )
@@ -90,6 +92,9 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
     for name, version in conda.fixed.items():
         fit.resolver.stand_in(name, version)
     lines = [each for each in entries if each.kind == "pip"] + stand_in_for_addressed(entries, fit, tools)
+    if found := _needing_cuda(fit, tools):  # before the solve, which their own requirements could fail
+        return attempt(task, plan._replace(needs_cuda=plan.needs_cuda | found), tools)
+    lines = [each for each in lines if each.package not in plan.needs_cuda]
     asked, unused = frameworks.for_target(lines, task, plan)
     if unused:
         fit.notes.append(f"left out where there is no NVIDIA GPU: {messages.some_of(unused, 8)}")
@@ -101,19 +106,42 @@ def attempt(task: Task, plan: Plan, tools: Tools) -> Fit:
     requirements = [*map(str, ordered), *frameworks.from_target(task, plan, asked)]
     constraints = [*texts("constraint"), *frameworks.tensorflow_twins(asked)]
     forced = _find_versions(fit, requirements, constraints, frameworks.caps(task))
+    if found := _needing_cuda(fit, tools):
+        return attempt(task, plan._replace(needs_cuda=plan.needs_cuda | found), tools)
+    if plan.needs_cuda:
+        fit.warnings.append(
+            f"LEFT OUT of {task.base.target.name}, which has no CUDA to build with: "
+            f"{', '.join(sorted(plan.needs_cuda))}. Code that imports from there needs a CUDA target."
+        )
     frameworks.require_cuda_build(task, fit.versions)
     fit.own_builds |= {name for name, version in fit.versions.items() if tools.releases.is_tied(name) or "+" in version}
     if taken := sorted(fit.own_builds.intersection(conda.fixed) & set(fit.direct)):
         raise NoSolution(f"  The conda packages bring their own build of {', '.join(taken)}.", taken)
     if "numpy" in conda.fixed and not plan.conda_numpy_1 and any("numpy" in each.lower() for each in forced):
         return attempt(task, plan._replace(conda_numpy_1=True), tools)  # it was conda's choice, not the project's
-    present = {*task.options.skip, *own, *(package.name for package in conda.packages)}
-    if lacking := [name for name in compatibility.needed_libraries(fit.solution) if name not in present]:
-        added = [Requirement("conda", name, "a library that a wheel needs", origin="target") for name in lacking]
-        return attempt(task._replace(entries=[*task.entries, *added]), plan, tools)
+    if with_libraries := _with_libraries(fit, tools):
+        return with_libraries
     fit.warnings += [f"{problem}, and the project's pins don't allow that. It may not work." for problem in forced]
     _suit_to_hardware(fit, requirements, constraints, asked, tools)
     return fit
+
+
+def _with_libraries(fit: Fit, tools: Tools) -> Fit | None:
+    """Another attempt, with the libraries and programs that the wheels need. None if there are no more to be had."""
+    task, plan = fit.task, fit.plan
+    present = {*task.options.skip, *(each.package for each in task.entries if each.kind == "conda")}
+    present.update(package.name for package in fit.conda.packages)
+    lacking = compatibility.needed_libraries(fit.solution, fit.direct, plan.platform, present)
+    entries = [Requirement("conda", spec, "a library that a wheel needs", origin="target") for spec in lacking]
+    if offered := conda_side.offered(entries, task, plan.platform, tools):
+        with contextlib.suppress(NoSolution):
+            return attempt(task._replace(entries=[*task.entries, *offered]), plan, tools)
+    if lacking:
+        fit.warnings.append(
+            f"On {plan.platform.name}, the machine must have {', '.join(lacking)}, which the wheels need: "
+            "the channels have no build that fits."
+        )
+    return None
 
 
 def stand_in_for_addressed(entries: list[Requirement], fit: Fit, tools: Tools) -> list[Requirement]:
@@ -123,7 +151,7 @@ def stand_in_for_addressed(entries: list[Requirement], fit: Fit, tools: Tools) -
         entry = waiting.pop(0)
         package = tools.addressed.get(entry)
         name, metadata, python = package.wheel.name, package.metadata, fit.conda.python_version
-        if name in fit.task.options.skip and entry.origin == "file":
+        if name in fit.plan.needs_cuda or (name in fit.task.options.skip and entry.origin == "file"):
             continue
         if entry.hashes and package.wheel.sha256 not in entry.hashes:
             raise NoSolution(f"  The file of {name} has none of the hashes that {entry.place} gives.", [name])
@@ -223,16 +251,25 @@ def _keep_one_tensorflow(fit: Fit, kept: str, versions: Mapping[str, str]) -> li
     return [f"{kept}=={versions[present[-1]]}"] if present else []
 
 
-def _has_torch_extension(fit: Fit, tools: Tools) -> bool:
-    archives = (
-        package["sdist"]
-        for package in fit.solution.values()
+def _archives(fit: Fit) -> dict[str, tuple[str, str]]:
+    """The address and the hash of each package of the solution that must be built."""
+    return {
+        name: (package["sdist"]["url"], package["sdist"].get("hashes", {}).get("sha256", ""))
+        for name, package in fit.solution.items()
         if "sdist" in package and not best_file(package, fit.resolver.ranks)
-    )
-    return any(
-        tools.releases.build_kind(each["url"], each.get("hashes", {}).get("sha256", "")) in ("torch", "cuda")
-        for each in archives
-    )
+    }
+
+
+def _has_torch_extension(fit: Fit, tools: Tools) -> bool:
+    return any(tools.releases.build_kind(*each) in ("torch", "cuda") for each in _archives(fit).values())
+
+
+def _needing_cuda(fit: Fit, tools: Tools) -> set[str]:
+    """Those of the packages so far that this target can't build. ROCm's torch builds CUDA sources too."""
+    if fit.task.base.target.device == "cuda":
+        return set()
+    found = {name for name, archive in _archives(fit).items() if tools.releases.needs_cuda(*archive)}
+    return found.union(each.wheel.name for each in fit.addressed if each.needs_cuda) - fit.plan.needs_cuda
 
 
 def _take_cpu_torch(fit: Fit, tools: Tools) -> list[str]:

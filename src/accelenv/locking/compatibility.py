@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -11,6 +11,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from accelenv.knowledge import packages as knowledge
+from accelenv.knowledge.names import package_name
+from accelenv.knowledge.platforms import Platform
 from accelenv.locking.releases import best_file, file_name
 from accelenv.locking.resolver import Resolver
 from accelenv.locking.task import NoSolution
@@ -52,10 +54,19 @@ def compiled(solution: Solution, resolver: Resolver) -> dict[str, str]:
     }
 
 
-def needed_libraries(solution: Solution) -> list[str]:
-    """The conda packages that wheels of the solution can't be imported without."""
+def needed_libraries(
+    solution: Solution, direct: Collection[str], platform: Platform, present: Collection[str] = ()
+) -> list[str]:
+    """The conda specs that wheels of the solution can't work without. `present` are conda's names that need none."""
     versions = {name: Version(package["version"]) for name, package in solution.items()}
-    return [library for wheel, library in knowledge.NEEDED_LIBRARIES.items() if _holds(Requirement(wheel), versions)]
+    rows = (
+        row
+        for row in knowledge.NEEDED_LIBRARIES
+        if any(_holds(Requirement(wheel), versions) for wheel in (*row.wheels, *set(direct) & set(row.if_direct)))
+        and not (row.only_linux and platform.is_mac)
+        and not any(name in present or name in solution for name in row.unless)
+    )
+    return list(dict.fromkeys(spec for row in rows for spec in row.conda if package_name(spec) not in present))
 
 
 def _mismatches(solution: Solution, resolver: Resolver) -> Iterator[Mismatch]:

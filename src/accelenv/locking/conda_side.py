@@ -205,6 +205,11 @@ def with_channels(task: Task, listed: Sequence[str], tools: Tools) -> Task:
     return task
 
 
+def offered(entries: list[Requirement], task: Task, platform: Platform, tools: Tools) -> list[Requirement]:
+    offers = _survey(entries, task, platform, tools)
+    return [entry for entry, offer in zip(entries, offers, strict=True) if offer and offer.matching]
+
+
 def _survey(entries: list[Requirement], task: Task, platform: Platform, tools: Tools) -> list[Offer | None]:
     """Each line is asked about once, though a refusal tries them in many sets."""
     known = tools.conda_answers.setdefault(json.dumps([platform, task.channels]), {})

@@ -36,6 +36,7 @@ def fitted_lock(fit: Fit, target: Target, tools: Tools) -> Lock:
         fitted=True,
         direct=sorted({*fit.direct, *of_conda, *twins}),
         skipped=fit.task.options.skip,
+        needs_cuda=sorted(fit.plan.needs_cuda),
         import_paths=sorted({package.import_path for package in fit.addressed} - {""}),
     )
 
@@ -152,7 +153,8 @@ def with_dev_marked(lock: Lock, fit: Fit) -> Lock:
     # conda's torch is kept as the distribution that it provides, if that is needed.
     names = {package_name(spec) for spec in fit.task.definition.conda} - {CONDA_TORCH, *FRAMEWORK_OF}
     names |= {"python", *(entry.package for entry in _entries(fit) if entry.kind == "conda")}
-    names |= set(compatibility.needed_libraries({n: each for n, each in fit.solution.items() if n in fit.deployed}))
+    solution = {name: package for name, package in fit.solution.items() if name in fit.deployed}
+    names |= set(map(package_name, compatibility.needed_libraries(solution, fit.direct, fit.plan.platform)))
     specs = [spec for spec in fit.conda.specs if package_name(spec) in names]
     graph, wheels = Graph(lock), {wheel.name for wheel in lock.wheels}
     needed = graph.of_distributions(fit.deployed)

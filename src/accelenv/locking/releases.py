@@ -127,6 +127,14 @@ class Releases:
             self._memo.keep(f"build {sha256}", source_package.build_kind(folder))
         return str(self._memo.facts[f"build {sha256}"])
 
+    def needs_cuda(self, url: str, sha256: str) -> bool:
+        if self.build_kind(url, sha256) == "python":
+            return False
+        if f"needs cuda {sha256}" not in self._memo.facts:
+            folder = self._downloads.unpacked(self._downloads.file(url, sha256))
+            self._memo.keep(f"needs cuda {sha256}", source_package.needs_cuda(folder))
+        return bool(self._memo.facts[f"needs cuda {sha256}"])
+
     def failure_to_build(self, unbuilt: NeedsBuild) -> AccelenvError:
         return self._uv.failure(unbuilt.output)
 

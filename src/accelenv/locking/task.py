@@ -59,6 +59,7 @@ class Plan(NamedTuple):
     conda_as_wheels: bool = False  # take the Python packages of a conda file as wheels
     conda_numpy_1: bool = False
     may_build_binaries: bool = False  # even those releases that have wheels for other Pythons
+    needs_cuda: frozenset[str] = frozenset()  # the packages that are left out, as the target can't build them
 
 
 class NoSolution(Exception):

@@ -28,6 +28,7 @@ class Lock(NamedTuple):
     fitted: bool = False
     direct: Sequence[str] = ()  # the distributions that the project itself names
     skipped: Sequence[str] = ()  # the packages that were left out with --skip
+    needs_cuda: Sequence[str] = ()  # those that were left out because only a target with CUDA can build them
     import_paths: Sequence[str] = ()  # the folders of local packages that are imported from where they are
 
     def __str__(self) -> str:

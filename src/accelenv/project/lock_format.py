@@ -67,7 +67,7 @@ def _fitted_tables(locks: Sequence[Lock]) -> dict[str, Table]:
     tables: dict[str, Table] = {}
     for lock in (each for each in locks if each.fitted):
         table = tables.setdefault(lock.target.name, {})
-        for key in ("direct", "skipped", "import_paths"):
+        for key in ("direct", "skipped", "needs_cuda", "import_paths"):
             if values := getattr(lock, key):
                 table[key] = sorted({*table.get(key, ()), *values})
         if lock.platform != PLATFORMS[lock.platform.name]:
@@ -117,6 +117,8 @@ def lock_in(document: Table, target: Target, platform: str) -> Lock:
         fitted=fitted is not None,
         direct=details.get("direct", ()),
         skipped=details.get("skipped", ()),
+        # Another platform may have a wheel of one.
+        needs_cuda=[name for name in details.get("needs_cuda", ()) if all(row["name"] != name for row in wheels)],
         import_paths=details.get("import_paths", ()),
     )
 

@@ -16,6 +16,8 @@ from accelenv.repository import installable, setup_call
 from accelenv.repository.layout import Layout
 from accelenv.repository.package_folder import PackageFolder
 
+REMEDY = "Run `git submodule update --init --recursive`."
+
 _NOT_INSTALLED = {"setup", "conftest", "test", "tests", "docs", "examples", "scripts", "tools", "benchmarks", "build"}
 # The first argument of Extension, CUDAExtension and their like.
 _EXTENSION = re.compile(r"""\w*Extension\s*\(\s*(?:name\s*=\s*)?["']([\w.]+)["']""")

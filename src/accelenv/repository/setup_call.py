@@ -35,7 +35,10 @@ def strings(value: Any) -> Iterator[str]:
 
 
 def recorded(path: Path, text: str, environ: Mapping[str, str]) -> dict[str, Any]:
-    """Run the text as that script. The answer has `arguments`, which may be None, `problem` and the files `opened`."""
+    """Run the text as that script. The answer has `arguments`, which may be None, `problem` and the files `opened`.
+
+    If the script ended by itself, it also has all its `problems`, and the number of its `extensions` or None.
+    """
     script = resources.GUEST_PACKAGE / "record_setup.py"
     packaging = importlib.util.find_spec("packaging")  # a job's copy of accelenv has none
     libraries = Path(packaging.origin).parent.parent if packaging and packaging.origin else script.parent

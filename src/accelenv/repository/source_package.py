@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -15,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Fault, Requirement, SourcePackage
-from accelenv.repository import layout, lines, markers, own_version, package, setup_files
+from accelenv.repository import cuda_builds, layout, lines, markers, own_version, package, setup_files
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
 from accelenv.repository.package_folder import PackageFolder
 
@@ -56,23 +57,52 @@ def read(folder: Path, environ: Mapping[str, str]) -> SourcePackage:
     )
 
 
-def build_kind(folder: Path) -> str:
-    """What building it takes: "cuda", "torch", "compiler" or "python"."""
-    script = read_text(folder / "setup.py") if (folder / "setup.py").is_file() else ""
-    document = read_toml(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else {}
-    tools = {lines.name_in(str(line)) for line in as_list(table_at(document, "build-system").get("requires"))}
-    for listed in re.findall(r"setup_requires\s*=\s*\[([^\]]*)\]", script):
-        tools |= set(map(lines.name_in, re.findall(r"""["']([^"']+)["']""", listed)))
-    suffixes = set(_suffixes(folder))
-    if "torch" in tools or re.search(r"(?m)^[ \t]*(from|import) +([\w.]+, *)*torch\b", script):
+def build_kind(folder: Path, files: Iterable[str] | None = None) -> str:
+    """What building it takes: "cuda", "torch", "compiler" or "python". With `files`, only those count."""
+    script, tools = _script(folder), _build_tools(folder)
+    suffixes = set(_suffixes(_walk(folder) if files is None else files))
+    if "torch" in tools or imports("torch", folder):
         return "cuda" if ".cu" in suffixes else "torch"
-    has_extensions = (
+    has_sources = suffixes & set(_COMPILED) or "cythonize" in script  # which also compiles .py files
+    return "compiler" if has_sources and declares_extensions(folder) else "python"
+
+
+def declares_extensions(folder: Path) -> bool:
+    script, document = _script(folder), _document(folder)
+    return bool(
         setup_files.has_extensions(script)
         or re.search(r"\b(cythonize|\w*Extension|cffi_modules)\b *[(=]", script)
         or "ext-modules" in table_at(document, "tool", "setuptools")
         or "build" in table_at(document, "tool", "poetry")
+        or _build_tools(folder) & _COMPILING_TOOLS
     )
-    return "compiler" if (has_extensions or tools & _COMPILING_TOOLS) and suffixes & set(_COMPILED) else "python"
+
+
+def needs_cuda(folder: Path, files: Iterable[str] | None = None) -> bool:
+    """Whether its build fails where there is no CUDA."""
+    has_kernels = ".cu" in _suffixes(_walk(folder) if files is None else files)
+    return has_kernels and declares_extensions(folder) and cuda_builds.needs_cuda(folder)
+
+
+def imports(module: str, folder: Path) -> bool:
+    """Whether its setup.py does."""
+    return bool(re.search(rf"(?m)^[ \t]*(from|import) +([\w.]+, *)*{module}\b", _script(folder)))
+
+
+def _script(folder: Path) -> str:
+    return read_text(folder / "setup.py") if (folder / "setup.py").is_file() else ""
+
+
+def _document(folder: Path) -> dict[str, Any]:
+    return read_toml(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else {}
+
+
+def _build_tools(folder: Path) -> set[str]:
+    required = as_list(table_at(_document(folder), "build-system").get("requires"))
+    tools = {lines.name_in(str(line)) for line in required}
+    for listed in re.findall(r"setup_requires\s*=\s*\[([^\]]*)\]", _script(folder)):
+        tools |= set(map(lines.name_in, re.findall(r"""["']([^"']+)["']""", listed)))
+    return tools
 
 
 def _declared(folder: Path, environ: Mapping[str, str] | None) -> Contents:
@@ -85,10 +115,14 @@ def _declared(folder: Path, environ: Mapping[str, str] | None) -> Contents:
         return Contents()
 
 
-def _suffixes(folder: Path) -> Iterator[str]:
+def _walk(folder: Path) -> Iterator[str]:
     for _, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (os.path.splitext(name)[1].lower() for name in files)
+        yield from files
+
+
+def _suffixes(files: Iterable[str]) -> Iterator[str]:
+    return (os.path.splitext(name)[1].lower() for name in files)
 
 
 def _headers(path: Path) -> Message:
