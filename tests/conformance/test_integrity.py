@@ -111,3 +111,12 @@ if SUBJECT.direct:
     def test_direct_dependency_imports(name, probe, record_property):
         record_property("modules", " ".join(SUBJECT.direct[name]["modules"]))
         probe()  # it raises if an import fails, crashes or hangs
+
+
+if SUBJECT.code_imports:
+
+    @pytest.mark.in_new_process(
+        "dependencies.import_as_the_code_does", {}, imports=SUBJECT.code_imports, folders=SUBJECT.code_folders
+    )
+    def test_code_imports(probe):
+        probe()  # it raises with each line of the code that would fail

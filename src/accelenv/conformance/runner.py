@@ -84,6 +84,9 @@ def run_suite(
                 project=workspace.enclosing_project.root if workspace.enclosing_project else None,
                 folders=plan.project_folders(workspace, lock.target) if lock.import_paths else (),
             )
+        if workspace.project:
+            described["code_imports"] = subject.imports_of_code(workspace.project, lock)
+            described["code_folders"] = plan.project_folders(workspace, lock.target)
         described["cpu_variables"] = subject.changes(variables, on_cpu)
         if simulated:
             described |= {"simulated": simulated.device, "borrowed": simulated != lock.target}

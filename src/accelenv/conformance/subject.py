@@ -14,7 +14,11 @@ from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
 from accelenv.knowledge.names import canonical_name, is_core, is_gpu_runtime
 from accelenv.model.lock import Lock
+from accelenv.project import settings
+from accelenv.project.projects import Project
+from accelenv.project.survey import Survey, names_for
 from accelenv.repository import layout
+from accelenv.repository.code import Need
 from accelenv.repository.package_folder import PackageFolder
 
 # Distributions that hold the same module under another name.
@@ -55,6 +59,8 @@ def describe(
         "distributions": {_OTHER_SPELLINGS.sub("", name): version for name, version in lock.distributions.items()},
         "locked_gpu_packages": _locked_gpu_packages(lock),
         "direct": {name: importable._asdict() for name, importable in direct.items()},
+        "code_imports": [],  # what the project's code takes from its packages, if that is at hand
+        "code_folders": [],
         "inspection": _inspect(lock, prefix, installed, library_path, in_image),
     }
 
@@ -128,6 +134,19 @@ def _opened_libraries(lock: Lock, framework: str) -> list[str] | None:
 def _is_tolerated(collision: files.Collision, lock: Lock) -> bool:
     """Real projects often have two packages that share a file, such as a stray tests/__init__.py."""
     return lock.fitted and not any(is_core(name) or is_gpu_runtime(name) for name in collision.packages)
+
+
+def imports_of_code(project: Project, lock: Lock) -> list[tuple[str, str, str]]:
+    """What its main programs import as they start: each module, the name taken from it, and the line's place.
+
+    None of the project's own code is imported, and no package that the lock leaves out on purpose.
+    """
+    left_out = {*lock.skipped, *lock.needs_cuda}
+    first: dict[str, Need] = {}
+    for need in Survey(project.root, project.paths or ()).needs if settings.may_infer(project) else ():
+        if need.module and need.when == "start" and left_out.isdisjoint(names_for(need)):
+            first.setdefault(need.name, need)
+    return [(need.module, need.name.removeprefix(need.module)[1:], need.place) for need in first.values()]
 
 
 class Importable(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from accelenv.knowledge import add_ons, names
 from accelenv.knowledge.names import canonical_name, plain_name
@@ -25,7 +25,6 @@ _TABLE = table("packages")
 PYTHONS: dict[str, datetime.date] = _TABLE["pythons"]
 TENSORFLOWS = list(names.TENSORFLOWS)
 FRAMEWORK_OF = {name: framework for framework, family in names.FAMILIES.items() for name in family}
-BREAKING_RELEASES: dict[str, dict[str, Any]] = _TABLE["breaking_releases"]
 ADD_ONS = add_ons.UNDECLARED
 NOT_LINKED_TO_TORCH: list[str] = _TABLE["not_linked_to_torch"]
 LIMITS: dict[str, list[str]] = _TABLE["limits"]

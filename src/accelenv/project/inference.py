@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
 from accelenv.base.errors import BadInput
@@ -97,7 +98,7 @@ class Inference:
         self._take_default_framework(others)
         if not is_complete:
             self._take_instructions()
-        self._take_python([*self._survey.needs])
+        self._take_python(self._survey.needs)
         self.left_out = self._missing([*main, *imports_among(scripts_left_out)], "maybe", "aside")
 
     @property
@@ -179,45 +180,36 @@ class Inference:
         names, weight = names_for(need), _weight(need)
         for offer in self._offers:
             if line := next((offer.lines[name] for name in names if name in offer.lines), None):
-                where = offer.name if offer.key == "files" else f"the {offer.key[:-1]} {offer.name}"
-                alone = self._of_line(line, f"{where} has it, and {need.place} {_reason(need)}", weight, plain)
-                if offer.has_own_source or self._is_advised(offer) or all(name in wanted for name in offer.lines):
-                    reason = f"has {line.package}, and {need.place} {_reason(need)}"
-                    weaker = None if offer.has_own_source else alone
-                    return Inferred(
-                        offer.key,
-                        offer.name,
-                        line.place,
-                        reason,
-                        min(weight, Weight.PIN),
-                        frozenset(offer.lines),
-                        weaker=weaker,
-                    )
-                return alone
+                alone = self._of_line(line, f"{_title(offer)} has it, and {need.file} {_reason(need)}", weight, plain)
+                if not (offer.has_own_source or self._is_advised(offer) or all(name in wanted for name in offer.lines)):
+                    return alone
+                weaker, packages = None if offer.has_own_source else alone, frozenset(offer.lines)
+                weight = min(weight, Weight.PIN)
+                return Inferred(offer.key, offer.name, need.place, _reason(need), weight, packages, weaker=weaker)
+        if line := next((self._required[name] for name in names if name in self._required), None):
+            return self._of_line(line, "installs it", weight, plain)
         # A line that is only mentioned may be for another platform, so it gives a name or an address, but no version.
-        for lines in (self._required, {} if plain else self._mentioned):
-            if line := next((lines[name] for name in names if name in lines), None):
-                if lines is not self._required and line.kind == "pip":
-                    line = line._replace(text=line.package)
-                return self._of_line(line, f"installs it, and {need.place} {_reason(need)}", weight, plain)
+        if not plain and (line := next((self._mentioned[name] for name in names if name in self._mentioned), None)):
+            line = line._replace(text=line.package) if line.kind == "pip" else line
+            return self._of_line(line, f"installs it, and {need.file} {_reason(need)}", weight)
         return None
 
-    def _of_line(
-        self, line: Requirement, reason: str, weight: Weight, plain: Inferred | None = None
-    ) -> Inferred | None:
+    def _of_line(self, line: Requirement, reason: str, weight: Weight, plain: Inferred | None = None) -> Inferred:
+        """`plain` is what the table gives for the same import."""
         if line.kind == "conda":
-            if plain:
-                return plain
-            return Inferred("conda", line.text, line.place, reason, weight, frozenset([line.package]))
+            return plain or Inferred("conda", line.text, line.place, reason, weight, frozenset([line.package]))
         if line.has_address:
-            extras, marker = f"[{','.join(line.extras)}]" * bool(line.extras), f" ; {line.marker}" * bool(line.marker)
-            address = f"file:{line.text}" if line.kind == "path" else line.text
-            return Inferred.of(
-                f"{line.name or _last_word(line.text)}{extras} @ {address}{marker}", line.place, reason, weight
-            )
-        unpinned = Inferred.of(line.package, line.place, reason, weight)
-        is_replaced = self._options.torch and FRAMEWORK_OF.get(line.package) == "torch"
-        if is_replaced or canonical_name(line.text) == line.package:
+            extras = f"[{','.join(line.extras)}]" if line.extras else ""
+            address = f"file:{quote(line.text)}" if line.kind == "path" else line.text
+            text = f"{line.name or _last_word(line.text)}{extras} @ {address}" + f" ; {line.marker}" * bool(line.marker)
+            return Inferred.of(text, line.place, reason, weight)
+        wanted = Pep508(line.text)
+        versions, wanted.specifier = wanted.specifier, SpecifierSet()
+        is_as_plain = plain and plain.value == canonical_name(str(wanted))
+        unpinned = plain if plain and is_as_plain else Inferred.of(str(wanted), line.place, reason, weight)
+        # A lower bound is met anyway, by today's releases or by those of the code's time.
+        has_upper_bound = any(each.operator not in (">", ">=", "!=") for each in versions)
+        if not has_upper_bound or (self._options.torch and FRAMEWORK_OF.get(line.package) == "torch"):
             return unpinned
         return Inferred.of(line.text, line.place, reason, min(weight, Weight.PIN), unpinned)
 
@@ -244,16 +236,10 @@ class Inference:
 
     def _take_instructions(self) -> None:
         """Also what no file imports, since a package may need another that it doesn't require."""
+        unused = set(BACKENDS) - self.frameworks if self.frameworks else set()
         for name, line in self._required.items():
-            is_other_framework = (
-                self._survey.has_code and FRAMEWORK_OF.get(name) in set(BACKENDS) - self.frameworks and self.frameworks
-            )
-            if (
-                name not in self._have
-                and not is_other_framework
-                and (found := self._of_line(line, "installs it", Weight.ASIDE))
-            ):
-                self._add(found)
+            if name not in self._have and FRAMEWORK_OF.get(name) not in unused:
+                self._add(self._of_line(line, "installs it", Weight.ASIDE))
         for said in self._survey.instructions.folders:
             package = next((each for each in self._survey.code.in_tree.values() if each.folder == said.text), None)
             if package and package.name not in self._have:
@@ -304,6 +290,10 @@ def _last_word(address: str) -> str:
 
 def _line_for(package: InTree) -> str:
     return f"{package.name} @ file:{quote(package.folder)}"
+
+
+def _title(offer: Offer) -> str:
+    return offer.name if offer.key == "files" else f"the {offer.key.removesuffix('s')} {offer.name}"
 
 
 def _reason(need: Need) -> str:

@@ -159,6 +159,7 @@ def _describe(survey: Survey, choice: DeviceChoice, simulate: bool) -> dict[str,
         "distributions": versions,
         "locked_gpu_packages": [],
         "direct": {},
+        "code_imports": [],
     }
 
 
