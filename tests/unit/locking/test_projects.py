@@ -7,8 +7,12 @@ import shutil
 import pytest
 
 from accelenv.base.errors import MachineCannot
+from accelenv.commands import projects
+from accelenv.commands.option_flags import OptionFlags
+from accelenv.hardware import gpus
 from accelenv.knowledge import torch_builds
 from accelenv.model.packages import CondaPackage, needed_by
+from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from support.command import snapshot
 from support.locks import lock_file
@@ -237,7 +241,7 @@ def test_old_repository_is_solved_as_of_its_last_commit(project):
     add_wheel(project.site.index, "plots", "2.0", day="2023-02-01")
     project.write("requirements.txt", "torch==1.13.1", "plots")
     project.commit("2023-01-15")
-    assert "as of 2023-01-15, its last commit" in project.init("cuda").stderr
+    assert "as-of: 2023-01-15" in project.init("cuda").stderr
     assert (project.settings["as-of"], project.versions("cuda")["plots"]) == ("2023-01-15", "1.0")
     project.accelenv("lock", "--check")
     project.accelenv("lock", "--as-of=2023-02-01")
@@ -245,6 +249,31 @@ def test_old_repository_is_solved_as_of_its_last_commit(project):
     add_wheel(project.site.index, "torch", "2.1.0", day="2023-10-04")
     project.accelenv("lock", "--torch=2.1")
     assert "2023-10-04" < project.settings["as-of"] < "2024-02-01"
+
+
+@pytest.mark.parametrize(
+    ("code", "frameworks"),
+    [("import jax", {"jax"}), ("import numpy", set()), ("import torch\nif 0: import tensorflow", {"torch"})],
+)
+def test_imports_decide_the_frameworks(project, code, frameworks):
+    project.write("requirements.txt", "plots", "numpy")
+    project.write("train.py", code)
+    project.write("convert.py", "import tensorflow" if frameworks else "")
+    project.init("cuda")
+    assert project.versions("cuda").keys() & {"torch", "tensorflow", "jax"} == frameworks
+
+
+def test_dated_torch_gives_way_to_the_oldest_that_drives_the_gpu(project, monkeypatch, capsys):
+    add_wheel(project.site.index, "torch", "2.8.0", day="2025-08-06")
+    for version in ("2.2.2", "2.4.1", "2.10.0", "2.16.0"):
+        add_wheel(project.site.index, "torch", version, day="2026-01-21")
+    project.write("train.py", "import torch")
+    project.commit("2023-01-15")
+    monkeypatch.setattr(gpus, "collect", lambda environ: nvidia("12.0"))
+    monkeypatch.chdir(project.folder)
+    projects.init(Workspace(project.site.accelenv.variables), ["cuda"], OptionFlags())
+    assert "torch 1.13.1 can't drive it" in capsys.readouterr().err
+    assert project.versions("cuda")["torch"] == "2.8.0"
 
 
 def test_maintained_repository_gets_todays_versions(project):
