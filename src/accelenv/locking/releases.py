@@ -131,7 +131,7 @@ class Releases:
         if self.build_kind(url, sha256) == "python":
             return False
         if f"needs cuda {sha256}" not in self._memo.facts:
-            folder = self.downloads.unpacked(self._downloads.file(url, sha256))
+            folder = self.downloads.unpacked(self.downloads.file(url, sha256))
             self._memo.keep(f"needs cuda {sha256}", source_package.needs_cuda(folder))
         return bool(self._memo.facts[f"needs cuda {sha256}"])
 

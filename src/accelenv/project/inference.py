@@ -121,20 +121,22 @@ class Inference:
         return self._survey.code.in_tree.get(need.name.partition(".")[0])
 
     def _is_unwelcome(self, need: Need) -> bool:
-        """Whether it is too much for a side script: another framework, or what the repository calls optional."""
+        """Whether it is too much for a side script: another framework, an optional package, or one not to be had."""
         names = names_for(need)
         if not self._have.isdisjoint(names) or modules.pythons_with(need.name):
             return False
         if (framework := FRAMEWORK_OF.get(names[0])) in BACKENDS:
             return bool(self.frameworks) and framework not in self.frameworks
-        return self._required.keys().isdisjoint(names) and any(
-            not offer.lines.keys().isdisjoint(names) for offer in self._offers
-        )
+        if not self._required.keys().isdisjoint(names) or self._in_tree(need):
+            return False
+        is_optional = any(not offer.lines.keys().isdisjoint(names) for offer in self._offers)
+        return is_optional or bool(modules.advice_for(need.name))
 
     @cached_property
     def _offers(self) -> list[Offer]:
         """The best to take from first: those that the instructions name, and then the shortest."""
-        found = offers.offers(self._survey.root, self._options, self._declared, self._left)
+        every = offers.offers(self._survey.root, self._options, self._declared, self._left)
+        found = (each for each in every if not each.is_alternative)
         return sorted(found, key=lambda each: (not self._is_advised(each), each.key == "files", len(each.lines)))
 
     def _is_advised(self, offer: Offer) -> bool:
@@ -204,12 +206,13 @@ class Inference:
             text = f"{line.name or _last_word(line.text)}{extras} @ {address}" + f" ; {line.marker}" * bool(line.marker)
             return Inferred.of(text, line.place, reason, weight)
         wanted = Pep508(line.text)
-        versions, wanted.specifier = wanted.specifier, SpecifierSet()
+        versions, marker, wanted.specifier, wanted.marker = wanted.specifier, wanted.marker, SpecifierSet(), None
         is_as_plain = plain and plain.value == canonical_name(str(wanted))
         unpinned = plain if plain and is_as_plain else Inferred.of(str(wanted), line.place, reason, weight)
-        # A lower bound is met anyway, by today's releases or by those of the code's time.
+        # A lower bound is met anyway, by today's releases or by those of the code's time. A pin with a marker
+        # is one of several.
         has_upper_bound = any(each.operator not in (">", ">=", "!=") for each in versions)
-        if not has_upper_bound or (self._options.torch and FRAMEWORK_OF.get(line.package) == "torch"):
+        if marker or not has_upper_bound or (self._options.torch and FRAMEWORK_OF.get(line.package) == "torch"):
             return unpinned
         return Inferred.of(line.text, line.place, reason, min(weight, Weight.PIN), unpinned)
 

@@ -23,6 +23,7 @@ class Offer(NamedTuple):
     name: str
     lines: Mapping[str, Requirement]  # by distribution
     has_own_source: bool  # an index or hashes, without which a name could mean another package
+    is_alternative: bool  # a file that lists much of what is taken, so that it is another way and no addition
 
 
 def packages_in(entries: Sequence[Requirement]) -> dict[str, Requirement]:
@@ -46,11 +47,12 @@ def offers(root: Path, options: Options, declared: Dependencies, left: Sequence[
             with contextlib.suppress(BadInput):
                 asked = Options(files=[name]) if key == "files" else options._replace(**{key: [name]})  # type: ignore[arg-type]
                 read = dependencies.read(root, asked.files, asked.extras, asked.groups, None)
-                lines = {package: line for package, line in packages_in(read.entries).items() if package not in have}
+                listed = packages_in(read.entries)
+                lines = {package: line for package, line in listed.items() if package not in have}
                 indexes = [each for each in read.indexes if each.url != PUBLIC and each not in declared.indexes]
-                yield Offer(
-                    key, name, lines, bool(indexes) or any(line.hashes or line.channel for line in lines.values())
-                )
+                has_own_source = bool(indexes) or any(line.hashes or line.channel for line in lines.values())
+                is_alternative = key == "files" and len(have.keys() & listed.keys()) > len(have) / 2
+                yield Offer(key, name, lines, has_own_source, is_alternative)
 
 
 def files_to_follow(survey: Survey | None, found: discovery.Discovery) -> list[str]:
