@@ -55,6 +55,7 @@ class Exports:
     served: set[str] = field(default_factory=set)  # given to a factory of `__getattr__`
     withdrawn: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)  # those at its top level, which may be names
+    set_elsewhere: set[str] = field(default_factory=set)  # attributes that it gives to other modules
     affixes: set[str] = field(default_factory=set)  # by which the `__getattr__` of a class tells names apart
 
     def serves(self, name: str) -> bool | None:
@@ -264,7 +265,7 @@ class _Reader:
         if not classes and (not is_literal or isinstance(owner, ast.Subscript)):  # it may be this module
             self._fill(key, in_function)
         elif not classes:
-            self._found.strings |= strings_in(key)
+            self._found.set_elsewhere |= strings_in(key)
 
     def _fill(self, key: ast.expr, in_function: bool) -> None:
         names = keys_of(key, {} if in_function else self._found.tables)
@@ -306,7 +307,7 @@ class _Reader:
                 members.setdefault(statement.name, []).append(_function(statement))
                 if statement.name == "__getattr__":
                     self._found.affixes |= _affixes(statement)
-            elif not hasattr(statement, "body") or isinstance(statement, ast.ClassDef):
+            elif not hasattr(statement, "body") or isinstance(statement, ast.ClassDef | ast.For):
                 for name in _bound_by(statement):
                     members.setdefault(name, []).append(None)
         bases = [base.value if isinstance(base, ast.Subscript) else base for base in node.bases]

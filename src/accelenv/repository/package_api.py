@@ -142,14 +142,17 @@ class PackageApi:
             yield from stub.names.get(name, ())
             yield from self._from_stars(stub.stars, module, name, trail)
         is_declared = bool(stub and not stub.getattr_function and not stub.is_open)
-        if source:
-            yield from self._made_at_run_time(source, module, name, is_declared, trail)
+        if source:  # only the stub of a top package is complete enough to settle a doubt
+            yield from self._made_at_run_time(source, module, name, is_declared and "." not in module, trail)
         elif (
             module not in layout or module in layout.compiled or layout.is_shared(module) or (stub and not is_declared)
         ):
             yield _MAYBE  # the stubs of compiled modules leave much out
-        if name.startswith("__"):
+        if name.startswith("__") or (name.startswith("_") and source and source.stand_in):
             yield _MAYBE
+        while len(trail) == 1 and (module := module.rpartition(".")[0]):
+            if (parent := self._source(module)) and name in parent.set_elsewhere:
+                yield _MAYBE
 
     def _made_at_run_time(self, source: Exports, module: str, name: str, has_stub: bool, trail: _Trail) -> _Candidates:
         if (is_served := source.serves(name)) is not False:
@@ -192,9 +195,13 @@ class PackageApi:
         listed = source.tables.get("__all__") if source else None
         if len(trail) > _DEEPEST:
             yield _MAYBE
-        elif source is None or listed is None:
-            if not name.startswith("_") or (source and "__all__" in source.tables):
-                yield from self._in_module(module, name, trail)
+        elif module not in self.layout:
+            yield _MAYBE
+        elif source is None or "__all__" not in source.tables:
+            yield from () if name.startswith("_") else self._in_module(module, name, trail)
+        elif listed is None:  # a computed `__all__` seldom offers what the module takes from other packages
+            for found in self._in_module(module, name, trail):
+                yield _MAYBE if isinstance(found, Reference) and found.module not in self.layout else found
         elif name in listed:
             yield Reference(module, (name,))
         else:
@@ -237,8 +244,8 @@ class PackageApi:
             elif isinstance(each, Class):
                 if each.is_decorated or "__new__" in each.members:
                     yield True if keyword in each.members and "__init__" not in each.members else None
-                makers = each.members.get("__init__") or list(self._bases(each, trail)) or [_MAYBE]
-                for maker in makers:
+                makers = [*(each.members.get("__init__") or self._bases(each, trail))]
+                for maker in makers or [_MAYBE]:
                     yield from self._takes(maker, keyword, (*trail, (each, "")))
             else:
                 yield None
@@ -255,6 +262,9 @@ class PackageApi:
                 self._read[path] = (
                     Exports(is_open=True) if is_huge else exports_of(self._files.read(path), module, is_package)
                 )
+                for definitions in self._read[path].names.values() if path.endswith(".pyi") else ():
+                    for each in (each for each in definitions if isinstance(each, Class)):
+                        each.is_open = True  # stubs leave members out
             return self._read[path]
 
 
