@@ -55,3 +55,5 @@ site.addsitedir(_VIEW if os.path.isdir(_VIEW) else os.path.join(_BASE, *_INSIDE)
 for _folder in filter(None, os.environ.get("ACCELENV_PROJECT_PATH", "").split(":")):
     if _folder not in sys.path:
         sys.path.insert(0 if _folder.endswith("/accelenv-metadata") else len(sys.path), _folder)
+    if _folder.endswith("/accelenv-extensions") and os.path.isdir(_folder):
+        __import__("_accelenv_extensions")

@@ -6,7 +6,7 @@ SCRATCH/source holds the script's text, and the result goes to SCRATCH/answer.
 - A statement that fails, for want of nvcc for example, is passed over, and what it would have set is unknown.
 - What it writes goes to SCRATCH, and it can't start programs or use the network. This keeps an ordinary script from
   having effects. It is no defence against a hostile one.
-- With ACCELENV_HAS_CUDA as 0 or 1, torch's stand-in acts as it does on a machine without or with CUDA.
+- With STAND_IN_HAS_CUDA as 0 or 1, torch's stand-in acts as it does on a machine without or with CUDA.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def _plain(value: Any) -> Any:
 
 
 def _answer(arguments: dict[str, Any] | None, extensions: int | None = None) -> None:
-    answer = {"arguments": arguments, "problem": problems[-1] if problems else "", "opened": opened}
+    answer: dict[str, Any] = {"arguments": arguments, "problem": problems[-1] if problems else "", "opened": opened}
     answer |= {"problems": problems, "extensions": extensions}
     with open(os.path.join(SCRATCH, "answer"), "w") as file:
         json.dump(answer, file)
@@ -286,8 +286,8 @@ def main() -> None:
     sys.meta_path.append(finder)
     sys.modules["distutils"] = finder.create_module(ModuleSpec("distutils", None))  # older Pythons have a real one
     sys.modules["distutils"].__path__ = []
-    if "ACCELENV_HAS_CUDA" in os.environ:
-        _stand_in_for_torch(finder, os.environ["ACCELENV_HAS_CUDA"] == "1")
+    if "STAND_IN_HAS_CUDA" in os.environ:
+        _stand_in_for_torch(finder, os.environ["STAND_IN_HAS_CUDA"] == "1")
     _redirect_writing()
     sys.addaudithook(_audit)
     try:

@@ -12,6 +12,7 @@ from accelenv.commands.choosing import choose_target, lock_for_this_machine, loc
 from accelenv.commands.targets import nearest_lock
 from accelenv.model.lock import Lock
 from accelenv.packing import archive, packages, project_files
+from accelenv.project import own_extensions
 from accelenv.project.settings import warn_of_apt_packages
 from accelenv.project.workspace import Workspace
 
@@ -25,6 +26,7 @@ def pack(workspace: Workspace, name: str, platform: str | None, output: Path | N
         raise BadInput("--include needs a project, and there is none here.", "Run `accelenv init` first.")
     output = (output or Path(f"{f'{project.name}-' if project else ''}{target.name}-{chosen.name}.pack")).absolute()
     _require_place_for(output, lock)
+    own_extensions.refuse_in("a pack", workspace, target.name)
     warn_of_apt_packages(project, target.name)
     contents = project_files.gather(project, included, workspace.environ) if project else {}
     sources = workspace.sources

@@ -122,6 +122,7 @@ def in_image(
 ) -> int:
     from dataclasses import replace
 
+    from accelenv.project import own_extensions
     from accelenv.runtimes.images import dockerfile, engine
     from accelenv.runtimes.oci import OciRuntime
 
@@ -134,6 +135,7 @@ def in_image(
         program.refuse_own_packages("an image")
     request = request_for(workspace, target, device, backend, for_image=True)
     dockerfile.require_image(request.target)
+    own_extensions.refuse_in("an image", workspace, request.target.name)
     plan.validate(request, workspace.environ)
     if request.target.warning:
         messages.warn(request.target.warning)

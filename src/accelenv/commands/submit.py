@@ -26,7 +26,7 @@ from accelenv.jobs.saved_locks import SavedLock
 from accelenv.jobs.schedulers.base import Ticket
 from accelenv.jobs.step import variables
 from accelenv.model.targets import Target
-from accelenv.project import projects
+from accelenv.project import own_extensions, projects
 from accelenv.project.workspace import Workspace
 from accelenv.runtimes import plan
 from accelenv.runtimes.native import NativeRuntime
@@ -91,6 +91,7 @@ class Submission:
             self._scheduler.require_present()
         if not self._scheduler.shares_files or settings.get("image") or settings.get("image_from"):
             program.refuse_own_packages("an image")
+            own_extensions.refuse_in("an image", workspace, job.target.name)
         elif program.has_own_packages and not runtime:
             self._workspace = program.locked(workspace, job.target.name, dev=False)
             target = self._workspace.target(job.target.name)  # with other packages, it may have other frameworks
@@ -187,7 +188,11 @@ class Submission:
                 messages.warn(f"The job's record names no commit, because {obstacle}.")
         # Also without a snapshot, since `rerun` may have to make one.
         then = earlier.import_paths if earlier and self._snapshot else None
-        paths = installed.keep(then or plan.project_folders(self._workspace, self._job.target), folder)
+        environment = None
+        if not then and isinstance(runtime := self._launcher.runtime, NativeRuntime):
+            runtime.build_own_extensions()  # a rerun hasn't yet
+            environment = runtime.environment
+        paths = installed.keep(then or plan.project_folders(self._workspace, self._job.target, environment), folder)
         if self._snapshot is None:
             return code
         self._snapshot.write(self._home, folder, paths)

@@ -11,11 +11,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from accelenv.base import messages, progress
-from accelenv.base.errors import CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
+from accelenv.base.errors import AccelenvError, CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
 from accelenv.base.lease import Lease
 from accelenv.base.processes import usable_cores
 from accelenv.base.secrets import hidden
@@ -29,6 +30,7 @@ from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.network.downloads import Downloads
 from accelenv.network.sources import Sources
+from accelenv.repository import in_tree, source_package
 from accelenv.tools import cloning, failures, local_sources
 from accelenv.tools.conda import Conda
 from accelenv.tools.locked_files import LockedFiles
@@ -36,6 +38,7 @@ from accelenv.tools.uv import Uv
 from accelenv.tools.uv_resolving import StandIn
 
 _USUAL_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "cython", "packaging")  # which old packages use without asking
+_IMPORTED_BUILD_TOOLS = ("numpy", "pybind11", "cffi")  # likewise, where setup.py imports one
 _LINES_OF_A_FAILURE = 30
 
 _GCC = "12"  # every nvcc of CUDA 12 and 13 accepts it, and so does every torch
@@ -65,6 +68,46 @@ def install_all(
 def wheel_file(lock: Lock, package: Wheel, environment: Environment, held: Lease, sources: Sources) -> Path:
     """Fetch or build the wheel of a package that isn't a plain one."""
     return _Builder(lock, environment, held, sources).wheel_file(package)
+
+
+def own_wheel(
+    lock: Lock,
+    package: Wheel,
+    files: Sequence[Path],
+    variables: Mapping[str, str],
+    environment: Environment,
+    held: Lease,
+    sources: Sources,
+) -> Path:
+    """Build the project's own package from a copy of these files. It is in no lock, and its wheel isn't cached."""
+    source = _copied(files, sources.local_packages / package.path, Path(tempfile.mkdtemp(dir=held.scratch)))
+    with progress.step(f"building the extensions of {package.name}"):
+        wheel, lack = _Builder(lock, environment, held, sources).build(package, source, variables)
+    if lack:
+        kernels.require_consent(package, sources.environ, lack)
+        messages.warn(f"{package.name} has no CUDA kernels, as {kernels.VARIABLE} allows.")
+    return wheel
+
+
+def key(package: Wheel, lock: Lock, environ: Mapping[str, str]) -> str:
+    """Of everything that changes what the build gives."""
+    parts = [
+        package.sha256,
+        package.git,
+        lock.platform.name,
+        version_numbers(lock.python_version)[:2],
+    ]
+    if package.build != "python":
+        parts.append(lock.distributions.get("numpy", "").partition(".")[0])
+    if package.build in ("torch", "cuda"):
+        parts += [each.sha256 for each in lock.conda if "torch" in each.provides]
+        parts += [each.sha256 for each in lock.wheels if each.name == "torch"]
+    if package.build == "cuda" and lock.target.cuda:
+        # The last part sets aside the builds of the first release, which may lack their kernels unmarked.
+        parts += [_architectures(lock, environ), environ.get("CUDA_HOME", ""), "kernels checked"]
+    if package.build != "python":  # how llama-cpp-python and its like are asked for their kernels
+        parts += [environ[name] for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS") if environ.get(name)]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def evict(packages: Iterable[Wheel], held: Lease) -> None:
@@ -98,42 +141,23 @@ class _Builder:
         return wheel
 
     def _built(self, package: Wheel) -> Path:
-        folder = self._held.home.source_cache / "built" / package.name / self._key(package)
+        folder = self._held.home.source_cache / "built" / package.name / key(package, self._lock, self._sources.environ)
         has_consent = kernels.has_consent(package, self._sources.environ)
         usable = [wheel for wheel in folder.glob("*.whl") if has_consent or not kernels.is_marked(wheel)]
         if usable:
             return min(usable, key=kernels.is_marked)
         with progress.step(f"building {package.pin} from source"):
-            wheel, lack = self._build(package)
+            wheel, lack = self.build(package)
         folder.mkdir(parents=True, exist_ok=True)
         wheel = wheel.replace(folder / (kernels.marked(wheel.name) if lack else wheel.name))
         if lack:  # it is kept first, so that consenting costs no second build
             kernels.require_consent(package, self._sources.environ, lack)
         return wheel
 
-    def _key(self, package: Wheel) -> str:
-        """Of everything that changes what the build gives."""
-        lock, environ = self._lock, self._sources.environ
-        parts = [
-            package.sha256,
-            package.git,
-            lock.platform.name,
-            version_numbers(lock.python_version)[:2],
-        ]
-        if package.build != "python":
-            parts.append(lock.distributions.get("numpy", "").partition(".")[0])
-        if package.build in ("torch", "cuda"):
-            parts += [each.sha256 for each in lock.conda if "torch" in each.provides]
-            parts += [each.sha256 for each in lock.wheels if each.name == "torch"]
-        if package.build == "cuda" and lock.target.cuda:
-            # The last part sets aside the builds of the first release, which may lack their kernels unmarked.
-            parts += [_architectures(lock, environ), environ.get("CUDA_HOME", ""), "kernels checked"]
-        if package.build != "python":  # how llama-cpp-python and its like are asked for their kernels
-            parts += [environ[name] for name in ("CMAKE_ARGS", "SKBUILD_CMAKE_ARGS") if environ.get(name)]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-    def _build(self, package: Wheel) -> tuple[Path, kernels.Lack | None]:
-        """The wheel, and why it lacks kernels that the target needs, if it does."""
+    def build(
+        self, package: Wheel, own_source: Path | None = None, own_variables: Mapping[str, str] = {}
+    ) -> tuple[Path, kernels.Lack | None]:
+        """The wheel, and why it lacks kernels that the target needs, if it does. `own_source` is the project's."""
         environ, folder = self._sources.environ, self._new_folder()
         with_base = [each for each in (self._environment, self._environment.base()) if each]
         sites = [site_packages(each.prefix) for each in with_base]
@@ -141,45 +165,92 @@ class _Builder:
         lack = kernels.no_nvcc(cuda) if cuda and not _has_nvcc(cuda, environ) else None
         if lack:
             kernels.require_consent(package, environ, lack)
-        variables = {"PATH": environ.get("PATH", "")}
+        variables = {"PATH": environ.get("PATH", ""), **own_variables}
         conda = Conda(self._held, self._sources)
         variables |= _toolchain_variables(package, self._lock, "" if lack else cuda, sites, conda)
         variables["PATH"] = ":".join([*(f"{each.prefix}/bin" for each in with_base), variables["PATH"]])
+        if "mpich" in self._lock.names:  # its mpicc would ask for conda's own compiler
+            variables["MPICH_CC"] = environ.get("MPICH_CC") or variables.get("CC", "cc")
+        if package.build == "cuda" and self._lock.target.device != "cuda":  # as when it was locked
+            variables |= {"PATH": self._without_nvcc(variables["PATH"]), "CUDA_VISIBLE_DEVICES": ""}
         variables["MAX_JOBS"] = self._sources.environ.get("MAX_JOBS") or str(min(usable_cores(), 8))
-        source = self._source(package)
+        source = own_source or self._source(package)
         build = ["build", "--wheel", "--no-sources", "--out-dir", str(folder), str(source)]
-        status, output = 1, ""
-        # In isolation, a torch extension would be built for whichever torch is newest.
-        if package.build not in ("torch", "cuda"):
-            status, output = self._run_uv(*build, variables=variables)
-        if status != 0:  # it needs the locked packages, an older setuptools, or a tool that it doesn't declare
-            tools = self._new_folder()
-            variables |= {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{variables['PATH']}"}
-            status, second_output = self._install_build_tools(source, tools)
-            if status != 0 and isinstance(outage := self._uv.failure(second_output), SourceUnavailable):
-                raise outage
+        # The locked packages also serve one that needs an older setuptools, or a tool that it doesn't declare.
+        ways = [self._build_isolated, self._build_with_locked]
+        if package.build in ("torch", "cuda"):  # in isolation, it would be built for whichever torch is newest
+            ways = [self._build_with_locked]
+        elif own_source:  # its setup.py may quietly leave the extensions out if it can't import Cython
+            ways = [self._build_with_locked, *([self._build_isolated] if _build_requires(source) else [])]
+        outputs = []
+        for way in ways:
+            status, output = way(build, source, variables)
             if status == 0:
-                status, second_output = self._run_uv(*build, "--no-build-isolation", variables=variables)
-            output += second_output
-        if status != 0:
-            log = self._held.home.source_cache / f"{package.name}-build.log"
-            log.parent.mkdir(parents=True, exist_ok=True)
-            log.write_text(hidden(output))
-            ending = "\n".join(f"  {line}" for line in output.strip().splitlines()[-_LINES_OF_A_FAILURE:])
-            raise failures.of_full_disk(output, self._held.home) or CheckFailed(
-                f"{package.pin} can't be built from source:\n{ending}",
-                f"The whole output is in {log}. If conda-forge has it, `accelenv add --conda {package.name}` needs no "
-                "build. Otherwise take another version, or leave it out with "
-                f"`accelenv lock --skip {package.name}`.",
-            )
+                break
+            outputs.append(output)
+        else:
+            raise self._failure(package, outputs[::-1] if own_source else outputs, bool(own_source))
         wheel = next(folder.glob("*.whl"))
         return wheel, lack or (kernels.LEFT_OUT if cuda and kernels.are_missing(wheel, source) else None)
+
+    def _without_nvcc(self, path: str) -> str:
+        """A setup.py that finds the machine's own would try to build its kernels, for a torch that has no CUDA."""
+        folders = []
+        for folder in path.split(":"):
+            if os.path.exists(f"{folder}/nvcc"):
+                links = self._new_folder()
+                for name in set(os.listdir(folder)) - {"nvcc"}:
+                    (links / name).symlink_to(os.path.abspath(f"{folder}/{name}"))
+                folder = str(links)
+            folders.append(folder)
+        return ":".join(folders)
+
+    def _build_isolated(self, build: list[str], source: Path, variables: dict[str, str]) -> tuple[int, str]:
+        return self._run_uv(*build, variables=variables)
+
+    def _build_with_locked(self, build: list[str], source: Path, variables: dict[str, str]) -> tuple[int, str]:
+        tools = self._new_folder()
+        status, output = self._install_build_tools(source, tools)
+        if status != 0:
+            if isinstance(outage := self._uv.failure(output), SourceUnavailable):
+                raise outage
+            return status, output
+        with_tools = variables | {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{variables['PATH']}"}
+        return self._run_uv(*build, "--no-build-isolation", variables=with_tools)
+
+    def _failure(self, package: Wheel, outputs: list[str], is_own: bool) -> AccelenvError:
+        """The last of the outputs is that of the build with the locked packages."""
+        output = "".join(outputs)
+        log = self._held.home.source_cache / f"{package.name}-build.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(hidden(output))
+        lines = outputs[-1].strip().splitlines()
+        # A long traceback of the back end comes after the compiler's own words.
+        of_compiler = [line for line in lines if re.search(r"[:(]\d+\)?: (fatal )?error\b|\.pyx:\d+:\d+: ", line)]
+        shown = [line for line in of_compiler if not line.startswith("warning")][:_LINES_OF_A_FAILURE]
+        ending = "\n".join(f"  {line}" for line in shown or lines[-_LINES_OF_A_FAILURE:])
+        skip = f"`accelenv lock --skip {package.name}`"
+        if is_own:
+            problem = f"The extensions of {package.name} can't be built"
+            remedy = f"`accelenv add NAME` adds a package that the build lacks. {skip} runs without the extensions."
+        else:
+            problem = f"{package.pin} can't be built from source"
+            remedy = (
+                f"If conda-forge has it, `accelenv add --conda {package.name}` needs no build. Otherwise take another "
+                f"version, or leave it out with {skip}."
+            )
+        empty = in_tree.empty_submodules(self._sources.local_packages) if package.path else []
+        if inside := [each for each in empty if Path(each).is_relative_to(package.path)]:
+            remedy = f"These git submodules are empty: {messages.some_of(inside)}. Run `{in_tree.FILLS_SUBMODULES}`."
+        return failures.of_full_disk(output, self._held.home) or CheckFailed(
+            f"{problem}:\n{ending}", f"The whole output is in {log}. {remedy}"
+        )
 
     def _install_build_tools(self, source: Path, folder: Path) -> tuple[int, str]:
         """What the build needs and the environment lacks goes into the folder, and never into the environment."""
         locked = self._lock.distributions
-        pyproject = source / "pyproject.toml"
-        declared = read_toml(pyproject).get("build-system", {}).get("requires", []) if pyproject.exists() else []
+        declared = _build_requires(source) + source_package.setup_requires(source)
+        declared += [name for name in _IMPORTED_BUILD_TOOLS if source_package.imports(name, source)]
         wanted = [
             each for each in (*declared, *_USUAL_BUILD_TOOLS) if package_name(each) not in {*locked, "setuptools"}
         ]
@@ -198,12 +269,11 @@ class _Builder:
         path = self._file(package)
         if path.is_file():
             return self._downloads.unpacked(path)
-        copy = self._new_folder()
         if links := local_sources.links_left_out(package, self._sources.local_packages):
             messages.warn(f"{package.name} is built without these links: {messages.some_of(links)}.")
-        for each in local_sources.files(package, self._sources.local_packages):
-            (copy / each.relative_to(path)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(each, copy / each.relative_to(path))
+        copy = _copied(local_sources.files(package, self._sources.local_packages), path, self._new_folder())
+        if (copy / "setup.py").exists() and not (copy / "setup.cfg").exists():  # a name in setup.py counts first
+            (copy / "setup.cfg").write_text(f"[metadata]\nname = {package.name}\n")
         return copy
 
     def _file(self, package: Wheel) -> Path:
@@ -221,6 +291,22 @@ class _Builder:
 
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._held.scratch))
+
+
+def _build_requires(source: Path) -> list[str]:
+    pyproject = source / "pyproject.toml"
+    return list(read_toml(pyproject).get("build-system", {}).get("requires", [])) if pyproject.exists() else []
+
+
+def _copied(files: Iterable[Path], folder: Path, scratch: Path) -> Path:
+    copy = scratch / os.path.basename(os.path.abspath(folder))  # Cython names a module after the package around it
+    for each in files:
+        new = copy / os.path.relpath(each, folder)
+        new.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(each, new)
+        if each.suffix in (".c", ".cpp") and each.with_suffix(".pyx").exists():  # so that Cython writes it again
+            os.utime(new, (time.time() - 60,) * 2)
+    return copy
 
 
 def _has_nvcc(cuda: str, environ: Mapping[str, str]) -> bool:

@@ -67,9 +67,9 @@ class AddressedPackages:
     def _from_path(self, text: str) -> AddressedPackage:
         path = self._root / text
         text = os.path.relpath(path, self._root)
-        for empty in in_tree.empty_submodules(self._root):
-            if Path(text).is_relative_to(empty):
-                raise BadInput(f"The git submodule {empty} is empty, and the project requires {text}.", in_tree.REMEDY)
+        if empty := in_tree.empty_submodule_around(path, self._root):
+            problem = f"{text} needs the git submodule {empty}, which is empty."
+            raise BadInput(problem, f"Run `{in_tree.FILLS_SUBMODULES}`.")
         if not path.exists():
             raise BadInput(f"There is no {text}.", "If it is a git submodule, run `git submodule update --init`.")
         if path.is_file():
@@ -89,7 +89,10 @@ class AddressedPackages:
         return AddressedPackage(wheel, metadata, parse_wheel_filename(file.name)[3])
 
     def _of_source(self, folder: Path, wheel: Wheel) -> AddressedPackage:
-        metadata = releases.metadata_of_source(folder, self._uv)
+        if wheel.path and not folder.is_relative_to(self._uv.lease.scratch):  # the user's, where nothing may be built
+            metadata = source_package.read(folder, self._uv.sources.environ, in_tree.name_of_folder(wheel.path))
+        else:
+            metadata = releases.metadata_of_source(folder, self._uv)
         name, build = canonical_name(metadata.name), source_package.build_kind(folder)
         wheel = wheel._replace(name=name, version=metadata.version, build=build)
         return AddressedPackage(wheel, metadata, needs_cuda=build != "python" and source_package.needs_cuda(folder))

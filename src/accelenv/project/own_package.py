@@ -102,7 +102,7 @@ def installation(
     names: set[str] = set()
     renamed, gaps = [], []
     of_lock = [package_folder(project.root, each) for each in local_paths]
-    for place in dict.fromkeys([".", *_described_below(project), *of_lock]):
+    for place in dict.fromkeys([*own_places(project), *of_lock]):
         folder = PackageFolder(Path(os.path.normpath(project.root / place)), environ)
         package = installable.read(folder)
         own = package.layout.folders
@@ -131,11 +131,12 @@ def package_folder(root: Path, import_path: str) -> str:
     return import_path if is_package or os.path.basename(import_path) != "src" else os.path.dirname(import_path) or "."
 
 
-def _described_below(project: Project) -> list[str]:
-    """A repository may keep its package, with the file that `init` took, in a folder."""
+def own_places(project: Project) -> list[str]:
+    """The folders of its own packages. A repository may keep one, with the file that `init` took, below its top."""
     files = project.table.get("files")
     named = map(str, files if isinstance(files, list) else ())
-    return [os.path.normpath(os.path.dirname(each)) for each in named if os.path.basename(each) in FILES]
+    below = [os.path.normpath(os.path.dirname(each)) for each in named if os.path.basename(each) in FILES]
+    return list(dict.fromkeys([".", *below]))
 
 
 def _is_locked(name: str, project: Project) -> bool:

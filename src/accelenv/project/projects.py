@@ -17,6 +17,15 @@ NONE = "none"  # as its value: no project, wherever the command stands
 FORMAT = 2
 # The two folders of a project's own installation. own_package.py fills them.
 METADATA, PROGRAMS = "accelenv-metadata", "bin"
+# The folder of its compiled extensions, and the module there that Python must import to find them.
+EXTENSIONS, EXTENSIONS_HOOK = "accelenv-extensions", "_accelenv_extensions"
+# How the names of the files end that those are built from.
+BUILD_INPUTS = (
+    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tpp", ".i", ".m", ".mm"),
+    *(".cu", ".cuh", ".hip", ".pyx", ".pxd", ".pxi", ".tp", ".rs", ".f", ".f90", ".F90", ".pyf", ".S", ".a", ".in"),
+    *("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", ".cmake", "Makefile"),
+    *("meson.build", "meson.options", "meson_options.txt", "Cargo.toml", "Cargo.lock"),
+)
 PRETENDED_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"  # it stands in for git, also with `_FOR_NAME` after it
 
 

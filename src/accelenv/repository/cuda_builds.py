@@ -40,5 +40,5 @@ def _rehearsed(folder: Path, *, has_cuda: bool) -> dict[str, Any]:
     text = read_text(script) if script.is_file() else ""
     if not setup_call.is_packaging(text):
         return {}
-    variables = {"ACCELENV_HAS_CUDA": str(int(has_cuda)), "FORCE_CUDA" if has_cuda else "FORCE_ONLY_CPU": "1"}
+    variables = {"STAND_IN_HAS_CUDA": str(int(has_cuda)), "FORCE_CUDA" if has_cuda else "FORCE_ONLY_CPU": "1"}
     return setup_call.recorded(script, text, variables)

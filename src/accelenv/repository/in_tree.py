@@ -16,7 +16,7 @@ from accelenv.repository import installable, setup_call
 from accelenv.repository.layout import Layout
 from accelenv.repository.package_folder import PackageFolder
 
-REMEDY = "Run `git submodule update --init --recursive`."
+FILLS_SUBMODULES = "git submodule update --init --recursive"
 
 _NOT_INSTALLED = {"setup", "conftest", "test", "tests", "docs", "examples", "scripts", "tools", "benchmarks", "build"}
 # The first argument of Extension, CUDAExtension and their like.
@@ -44,9 +44,12 @@ def in_tree_packages(root: Path, files: Sequence[str]) -> list[InTree]:
         except BadInput:
             continue
         # A name that only running setup.py would tell is known once the package is locked.
-        name = package.name or re.sub(r"[^A-Za-z0-9]+", "-", posixpath.basename(place)).strip("-") or "package"
-        found.append(InTree(place, canonical_name(name), tuple(modules)))
+        found.append(InTree(place, canonical_name(package.name or name_of_folder(place)), tuple(modules)))
     return found
+
+
+def name_of_folder(place: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", posixpath.basename(place)).strip("-") or "package"
 
 
 def _python_modules(folder: PackageFolder, layout: Layout, files: Sequence[str]) -> Iterator[str]:
@@ -72,6 +75,11 @@ def _compiled_modules(folder: PackageFolder, files: Sequence[str]) -> Iterator[s
     if not names and re.search(r"Extension\b", script):  # the class is in a variable, and the name nearly always this
         names = [str(folder.setup.get("name") or "")]
     return filter(str.isidentifier, (name.partition(".")[0] for name in names))
+
+
+def empty_submodule_around(path: Path, root: Path) -> str:
+    inside = Path(os.path.relpath(path, root))
+    return next(filter(inside.is_relative_to, empty_submodules(root)), "")
 
 
 def empty_submodules(root: Path) -> list[str]:

@@ -18,6 +18,7 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base import secrets
 from accelenv.base.limits import DEEPEST, LONGEST_REQUIREMENT, is_too_complex
 from accelenv.model.requirement import Fault, Kind, Requirement
+from accelenv.repository import in_tree
 from accelenv.repository.contents import Item, Spot, relative
 
 NAME = re.compile(r"[A-Za-z0-9_][\w.-]*")
@@ -148,6 +149,10 @@ def _local(entry: Requirement, path: Path, written: str, spot: Spot) -> Requirem
     if any(relative(place, spot.root) == "." for place in places):
         return entry._replace(kind="path", text=".")
     name = entry.name or path.name
+    if empty := next(filter(None, (in_tree.empty_submodule_around(place, spot.root) for place in places)), ""):
+        return fault(
+            spot, written, f"needs the git submodule {empty}, which is empty (run `{in_tree.FILLS_SUBMODULES}`)", name
+        )
     if any(map(os.path.isdir, places)):
         problem = "has no pyproject.toml or setup.py (if it is a git submodule, run `git submodule update --init`)"
         return fault(spot, written, problem, name)

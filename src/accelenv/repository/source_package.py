@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from accelenv.base.errors import BadInput
 from accelenv.base.textfiles import read_text, read_toml
 from accelenv.model.requirement import Fault, Requirement, SourcePackage
-from accelenv.repository import cuda_builds, layout, lines, markers, own_version, package, setup_files
+from accelenv.repository import cuda_builds, layout, lines, markers, own_version, package, setup_call, setup_files
 from accelenv.repository.contents import Contents, Item, Spot, as_list, table_at
 from accelenv.repository.package_folder import PackageFolder
 
@@ -25,7 +25,8 @@ _COMPILING_TOOLS |= {"pybind11", "nanobind", "cmake"}
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".cu", ".f", ".f90")
 
 
-def read(folder: Path, environ: Mapping[str, str]) -> SourcePackage:
+def read(folder: Path, environ: Mapping[str, str], usual_name: str = "") -> SourcePackage:
+    """`usual_name` is for a setup.py that gives none, as one that was only meant for `build_ext --inplace`."""
     folder = folder.absolute()
     if not any((folder / name).is_file() for name in (*lines.PACKAGE_FILES, "PKG-INFO")):
         raise BadInput(f"{folder} has no pyproject.toml or setup.py.", "Name the folder of a Python package.")
@@ -33,7 +34,7 @@ def read(folder: Path, environ: Mapping[str, str]) -> SourcePackage:
     recorded = _recorded(folder, headers)
     declared = _declared(folder, None if recorded else environ)
     contents = recorded or declared
-    name = headers.get("Name") or declared.name
+    name = headers.get("Name") or declared.name or (usual_name if (folder / "setup.py").is_file() else "")
     if not lines.NAME.fullmatch(name):
         raise BadInput(f"Can't tell the name of the package in {folder}.", "Give it a `name` in its pyproject.toml.")
     if fault := next((item for item in contents.items if isinstance(item, Fault)), None):
@@ -87,6 +88,12 @@ def needs_cuda(folder: Path, files: Iterable[str] | None = None) -> bool:
 def imports(module: str, folder: Path) -> bool:
     """Whether its setup.py does."""
     return bool(re.search(rf"(?m)^[ \t]*(from|import) +([\w.]+, *)*{module}\b", _script(folder)))
+
+
+def setup_requires(folder: Path) -> list[str]:
+    """Empty unless they are written as plain values."""
+    given = setup_call.written(_script(folder), str(folder / "setup.py"), ["setup_requires"], ()) or {}
+    return list(setup_call.strings(given.get("setup_requires")))
 
 
 def _script(folder: Path) -> str:

@@ -75,7 +75,7 @@ def keep_up(
 def _state(folder: Path, target: Target, environment: Environment, workspace: Workspace) -> str:
     """It changes when a package or a command comes or goes: in the folder, in the environment or in the project."""
     lists = [folder / "bin", *folder.glob("lib/*/site-packages"), environment.python.parent]
-    of_project = plan.project_folders(workspace, target)
+    of_project = plan.project_folders(workspace, target, environment)
     facts = [*of_project, *own_code.programs(of_project)]
     for each in lists:
         with contextlib.suppress(OSError):

@@ -182,7 +182,7 @@ def _path_file(own_site: Path, target: Target, environment: Environment, workspa
     """Plain lines, because type checkers read those and run nothing."""
     site, view, base = site_packages(environment.prefix), environment.prefix / LAYER_VIEW, environment.base()
     of_base = [view if view.exists() else site_packages(base.prefix)] if base else []
-    of_project = plan.project_folders(workspace, target)
+    of_project = plan.project_folders(workspace, target, environment)
     folders = [site, *of_base, *of_project, resources.GUEST_PACKAGE / "on_path"]
     arguments = [str(each) for each in (site, environment.receipt_path, own_site.resolve())]
     startup = (resources.GUEST_PACKAGE / "venv_startup.py").read_text() + f"start(*{arguments!a})"
@@ -198,7 +198,7 @@ def _variables(target: Target, environment: Environment, workspace: Workspace) -
     site = site_packages((environment.base() or environment).prefix)  # a layer never has GPU libraries of its own
     isolating = isolation.isolated(environment.prefix, site, target, {"PATH": programs})
     isolating["PYTHONPATH"] = str(resources.GUEST_PACKAGE / "on_path")
-    own_code.enter(isolating, plan.project_folders(workspace, target))
+    own_code.enter(isolating, plan.project_folders(workspace, target, environment))
     always = (*_SEARCH_PATHS, "CONDA_PREFIX", own_code.VARIABLE)
     fixed = {name: value for name, value in isolating.items() if name in always}
     of_keras = keras_backend.for_old_keras(receipt.versions)

@@ -11,9 +11,10 @@ from accelenv.base.home import Home
 from accelenv.environments import fingerprint, known_projects, last_used, use_marks
 from accelenv.environments.store import Environment
 from accelenv.hardware import accelerators
+from accelenv.hardware.system import this_system
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import dot_venv, keras_backend, plan
+from accelenv.runtimes import dot_venv, keras_backend, own_builds, plan
 from accelenv.runtimes.runtime import Launch, PythonRuntime
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class NativeRuntime(PythonRuntime):
     def _move_in(self, last: Environment | None, *, is_new: bool = False, for_editors: bool = False) -> None:
         """Make this the environment that the project works in, and say what stays behind in the last one."""
         target, environment, workspace = self.request.target, self.environment, self.workspace
+        self.build_own_extensions()
         if workspace.locks.is_aside:
             return
         of_editors = None  # after a move or a copy, only .venv knows where the project was
@@ -104,6 +106,13 @@ class NativeRuntime(PythonRuntime):
                 from accelenv.environments import hand_changes
 
                 hand_changes.warn_of_move(old, environment, workspace.owner, self.lock)
+
+    def build_own_extensions(self) -> None:
+        if self.request.with_project_code:
+            own_builds.keep_up(self.workspace, self.environment, self._its_lock)
+
+    def _its_lock(self) -> Lock:
+        return self.lock or self.workspace.locks.lock(self.request.target.name, this_system().platform)
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         target = self.request.target

@@ -20,7 +20,7 @@ from accelenv.base.home import Home
 from accelenv.base.limits import LARGEST_FILE
 from accelenv.base.textfiles import write_files
 from accelenv.project import lock_file
-from accelenv.project.projects import METADATA, PRETENDED_VERSION, PROGRAMS, Project
+from accelenv.project.projects import EXTENSIONS, EXTENSIONS_HOOK, METADATA, PRETENDED_VERSION, PROGRAMS, Project
 from accelenv.runtimes.isolation import set_path
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 VARIABLE = "ACCELENV_PROJECT_PATH"
 
 
-def folders(workspace: Workspace, target: str) -> list[str]:
-    """The installation's METADATA, if there is a package, and then the folders of the code."""
+def folders(workspace: Workspace, target: str, built: Sequence[str] = ()) -> list[str]:
+    """The installation's METADATA, if there is a package, then the folders of the code, and those that were `built`."""
     project, home = workspace.enclosing_project, workspace.home
     if project is None:
         return []
@@ -43,7 +43,7 @@ def folders(workspace: Workspace, target: str) -> list[str]:
     found = _noted(note)
     if found is None:
         found = _install(project, local_paths, workspace, note)
-    return [_link_to(each, home) if os.pathsep in each else each for each in found]
+    return [_link_to(each, home) if os.pathsep in each else each for each in (*found, *built)]
 
 
 def programs(found: Sequence[str]) -> list[str]:
@@ -54,6 +54,10 @@ def programs(found: Sequence[str]) -> list[str]:
 
 def is_metadata(folder: str) -> bool:
     return os.path.basename(folder) == METADATA
+
+
+def is_extensions(folder: str) -> bool:
+    return os.path.basename(folder) == EXTENSIONS
 
 
 def enter(variables: dict[str, str], found: Sequence[str]) -> None:
@@ -73,7 +77,8 @@ def enter(variables: dict[str, str], found: Sequence[str]) -> None:
 def as_pth(found: Sequence[str]) -> str:
     """The same folders for an image or a `.venv`, whose Python is also started with no variables of ours."""
     first, last = [each for each in found if is_metadata(each)], [each for each in found if not is_metadata(each)]
-    return f"import sys; sys.path[:] = dict.fromkeys({first!a} + sys.path + {last!a})\n"
+    hook = f"; import {EXTENSIONS_HOOK}" if any(map(is_extensions, found)) else ""
+    return f"import sys; sys.path[:] = dict.fromkeys({first!a} + sys.path + {last!a}){hook}\n"
 
 
 def _noted(note: Path) -> list[str] | None:

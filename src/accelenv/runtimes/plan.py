@@ -14,7 +14,7 @@ from accelenv.hardware.fit import require_device
 from accelenv.hardware.gpus import Gpus
 from accelenv.model.targets import Target
 from accelenv.project.workspace import Workspace
-from accelenv.runtimes import isolation, own_code
+from accelenv.runtimes import isolation, own_builds, own_code
 from accelenv.runtimes import keras_backend as backends
 
 
@@ -69,7 +69,7 @@ def variables(
         target,
         {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **of_files, **environ},
     )
-    own_code.enter(chosen, project_folders(workspace, target) if request.with_project_code else [])
+    own_code.enter(chosen, project_folders(workspace, target, environment) if request.with_project_code else [])
     own_folders = list(filter(None, chosen.get("PYTHONPATH", "").split(":")))
     if request.device_kind == "cpu" and accelerator.hiding_startup:
         own_folders.insert(0, str(resources.GUEST_PACKAGE / accelerator.hiding_startup))
@@ -99,9 +99,13 @@ def _variables_of_files(workspace: Workspace, environment: Environment, environ:
     return of_files.read(project.root, files, {**environ, "CONDA_PREFIX": str(environment.prefix)})
 
 
-def project_folders(workspace: Workspace, target: Target) -> list[str]:
-    """For sys.path. One for which `own_code.is_metadata` holds belongs at its front, and the others at its end."""
-    return own_code.folders(workspace, target.name)
+def project_folders(workspace: Workspace, target: Target, environment: Environment | None = None) -> list[str]:
+    """For sys.path. One for which `own_code.is_metadata` holds belongs at its front, and the others at its end.
+
+    With an `environment`, they include the extensions that were built for it.
+    """
+    built = own_builds.folders(workspace, environment) if environment else []
+    return own_code.folders(workspace, target.name, built)
 
 
 def project_programs(workspace: Workspace, target: Target) -> list[str]:

@@ -9,6 +9,8 @@ import sys
 
 # After the standard library and site-packages, so that the project's folders hide neither.
 sys.path += [each for each in os.environ.get("ACCELENV_PROJECT_PATH", "").split(":") if each and each not in sys.path]
+if any(each.endswith("/accelenv-extensions") and os.path.isdir(each) for each in sys.path):
+    importlib.import_module("_accelenv_extensions")
 
 # Load our package by its path. Its parent folder can be another Python's site-packages, so that stays off sys.path.
 if "accelenv_guest" not in sys.modules:

@@ -15,6 +15,7 @@ from accelenv.jobs import description, quoting
 from accelenv.jobs.code import outputs
 from accelenv.project.workspace import Workspace
 from support.command import snapshot
+from support.extensions import MODULE, add_build_tools, needs_compiler, write_package
 from support.jobs import ARGUMENTS, AWKWARD, ECHO, received, ticket
 from support.packages import SITE, add_wheel
 from support.projects import Project
@@ -115,6 +116,18 @@ def test_a_second_attempt_reads_what_the_first_wrote(lab):
     job = lab.submit("tiny", "--snapshot", "--", "python", "train.py")
     lab.write("train.py", "raise SystemExit(1)")
     assert lab.run(job) + lab.run(job) == [[0, 0], [1, 1]]
+
+
+@needs_compiler
+def test_snapshot_has_the_extensions_as_they_were(lab):
+    add_build_tools(lab.site)
+    write_package(lab)
+    lab.write("train.py", "from birds import fast", "print('GOT', fast.answer)")
+    lab.init()
+    job = lab.submit("tiny", "--snapshot", "--", "python", "train.py")
+    lab.write("csrc/fast.c", MODULE % 2)
+    again = lab.submit(job, "--current-code", command="rerun")
+    assert lab.run(job) + lab.run(again) == [1, 2]
 
 
 def test_snapshots_are_shared_refused_and_pruned(lab):

@@ -16,7 +16,7 @@ from accelenv.model.lock import Lock
 from accelenv.project import lock_file, lock_format
 from accelenv.project.projects import PROGRAMS
 from accelenv.project.workspace import Workspace, locks_in
-from accelenv.runtimes import own_code
+from accelenv.runtimes import own_builds, own_code, plan
 
 if TYPE_CHECKING:
     from accelenv.environments.installer import Scrutiny
@@ -33,7 +33,8 @@ def follow(workspace: Workspace, scrutiny: Scrutiny | None) -> None:
     if not _holds(lock) or (scrutiny == "sizes" and _not_as_locked(lock, packages.installed(_ENVIRONMENT.prefix))):
         with lease.hold(workspace.home) as held:
             _change_to(lock, workspace, held)
-    _install_the_project(own_code.folders(workspace, lock.target.name))
+    own_builds.keep_up(workspace, _ENVIRONMENT, lambda: lock)
+    _install_the_project(plan.project_folders(workspace, lock.target, _ENVIRONMENT))
 
 
 def _install_the_project(folders: list[str]) -> None:

@@ -20,7 +20,7 @@ from accelenv.hardware.accelerator import ImageParts
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
 from accelenv.model.targets import Target
-from accelenv.project import lock_file, lock_format
+from accelenv.project import lock_file, lock_format, own_extensions
 from accelenv.project import settings as project_settings
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
@@ -96,6 +96,7 @@ class Recipe:
     def _code(self) -> Code:
         if not (self.project and self.with_code):
             return Code()
+        own_extensions.refuse_in("an image", self.workspace, self.target.name)
         return Code.of(self.project, self.workspace.locks.import_paths(self.target.name), self.workspace.environ)
 
     @property
