@@ -33,7 +33,7 @@ from accelenv.tools.uv import Uv
 
 _LARGEST_ARCHIVE = 30_000_000
 _SECONDS_FOR_A_QUESTION = 3  # of silence, where nothing but advice depends on the answer
-_RULES = 2  # raise it when a change to the reading of sources makes the kept answers wrong
+_RULES = 3  # raise it when a change to the reading of sources makes the kept answers wrong
 
 Result = TypeVar("Result")
 
@@ -178,7 +178,7 @@ class Lookup:
         memo, key = self._memo(distribution), f"gives {version} {module}"
         if key not in memo.facts:
             files = self._files(distribution, version)
-            if wheel := _best_wheel(files):
+            if wheel := _best_wheel(files) or next((each for each in files if each.name.endswith(".whl")), None):
                 memo.keep(key, bool(self._ask(wheel, lambda api: module in api.layout)))
             else:
                 content = files and self._releases.downloads.small_file(files[0].url, _LARGEST_ARCHIVE)
@@ -268,7 +268,7 @@ def _archive_has(content: bytes, module: str) -> bool:
                 declared = [name for file in filter(None, lists) for name in file.read(10_000).split()]
     except (tarfile.TarError, OSError, KeyError, *DAMAGED):
         return False
-    pattern = re.compile(rf"[^/]+/([^/]+/)?{module.replace('.', '/')}(/__init__)?\.pyx?")
+    pattern = re.compile(rf"[^/]+/([^/]+/){{0,2}}{module.replace('.', '/')}(/__init__)?\.pyx?")
     return module.encode() in declared or any(map(pattern.fullmatch, paths))
 
 

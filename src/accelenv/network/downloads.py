@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import shutil
 import tarfile
 import tempfile
@@ -75,9 +77,10 @@ class Downloads:
 
         if not url.startswith("file:"):
             response = self._get(url, _listing, ACCEPT_JSON_PREFERRED)
-            return ProjectPage.from_response(response, name).packages if response.ok else []
+            return _dated(ProjectPage.from_response(response, name).packages, response.content) if response.ok else []
         if (page := path if path.is_file() else path / "index.html").is_file():
-            return ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
+            html = page.read_bytes()
+            return _dated(ProjectPage.from_html(name, html, page.as_uri()).packages, html)
         archives = (each for each in sorted(path.glob("*")) if each.name.endswith((".whl", ".tar.gz", ".zip")))
         links = (Link(each.name, f"{each.as_uri()}#sha256={sha256_of(each)}", {}) for each in archives)
         return [DistributionPackage.from_link(link) for link in links]
@@ -126,6 +129,19 @@ class Downloads:
             raise BadInput(f"{archive.name} is not a source archive: {error}.") from None
         contents = list(folder.iterdir())
         return contents[0] if len(contents) == 1 and contents[0].is_dir() else folder
+
+
+def _dated(files: list[DistributionPackage], page: bytes) -> list[DistributionPackage]:
+    """uv reads the upload times on an HTML page, and pypi_simple doesn't."""
+    from pypi_simple import RepositoryPage
+
+    links = RepositoryPage.from_html(page).links if b"data-upload-time=" in page else []
+    times = {link.text: str(link.attrs.get("data-upload-time")) for link in links}
+    for file in files if times else ():
+        with contextlib.suppress(ValueError):
+            time = datetime.datetime.fromisoformat(times.get(file.filename, "")[:19])
+            file.upload_time = time.replace(tzinfo=datetime.timezone.utc)
+    return files
 
 
 def _listing(response: requests.Response) -> requests.Response:

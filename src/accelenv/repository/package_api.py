@@ -193,9 +193,7 @@ class PackageApi:
     def _from_star(self, module: str, name: str, trail: _Trail) -> _Candidates:
         source = self._source(module)
         listed = source.tables.get("__all__") if source else None
-        if len(trail) > _DEEPEST:
-            yield _MAYBE
-        elif module not in self.layout:
+        if len(trail) > _DEEPEST or module not in self.layout:
             yield _MAYBE
         elif source is None or "__all__" not in source.tables:
             yield from () if name.startswith("_") else self._in_module(module, name, trail)

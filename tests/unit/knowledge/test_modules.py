@@ -9,7 +9,12 @@ def test_the_longest_prefix_decides():
 
 
 def test_names_of_a_repositorys_own_code_lead_nowhere():
-    assert not any(map(modules.distributions_of, "utils src test models data config version core lib ldm".split()))
+    assert not any(
+        map(
+            modules.distributions_of,
+            ["utils", "src", "test", "models", "data", "config", "version", "core", "lib", "ldm"],
+        )
+    )
 
 
 def test_no_module_has_two_homes():
