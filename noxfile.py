@@ -311,6 +311,12 @@ def bench_lock(session: nox.Session) -> None:
     tool(session, "python", "benchmarks/locking.py", *session.posargs)
 
 
+@nox.session(name="bench-infer")
+def bench_infer(session: nox.Session) -> None:
+    """Time what inference adds to `init` in the clones that are named, and reading 5,000 files."""
+    tool(session, "python", "benchmarks/inferring.py", *session.posargs)
+
+
 @nox.session(name="bench-add")
 def bench_add(session: nox.Session) -> None:
     """Time `add`, going back to a lock, and a second project, beside uv."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from accelenv.base import lease, messages
+from accelenv.base.errors import SourceUnavailable
 from accelenv.base.textfiles import as_if_saved
 from accelenv.hardware import gpus
 from accelenv.hardware.system import this_system
@@ -54,6 +55,7 @@ class Inferring:
         self._date = self._written_on or earliest
         self._found: list[Inferred] = []
         self._tried: set[str] = set()
+        self._passed_over: list[str] = []
         self._warnings: list[str] = []
         self._needs_no_framework = False
 
@@ -72,16 +74,13 @@ class Inferring:
                     break
         self._show(relocked)
         said.release()
+        if self._passed_over:
+            messages.report(f"passed over what doesn't fit beside the rest: {messages.some_of(self._passed_over, 6)}")
+        if optional := [need for need in inference.left_out if modules.distributions_of(need.name)]:
+            named = messages.some_of((f"{survey.names_for(need)[0]} ({need.place})" for need in optional), 6)
+            messages.report(f"left out what only an option or a side script imports: {named}")
         for text in (*self._warnings, *warnings):
             messages.warn(text)
-        if inference.left_out:
-            named = (
-                f"{survey.names_for(need)[0]} ({need.place})"
-                for need in inference.left_out
-                if modules.distributions_of(need.name)
-            )
-            if listed := messages.some_of(named, 6):
-                messages.report(f"left out what only an option or a side script imports: {listed}")
         return file, relocked
 
     @contextmanager
@@ -92,19 +91,15 @@ class Inferring:
     def _infer(self, lookup: Lookup, may_add_frameworks: bool) -> Inference:
         options, named = self._options, frameworks.named_in(self._asked)
         # A project that is locked with the target's whole set keeps it.
-        has_whole_set = options.wants_all_frameworks or (
-            not self._is_import and options.frameworks is None and named <= {"keras"}
-        )
-        families = (
-            {*FRAMEWORK_OF.values()} if has_whole_set or not may_add_frameworks else {*(options.frameworks or ())}
-        )
+        has_whole_set = not self._is_import and options.frameworks is None and named <= {"keras"}
+        is_settled = has_whole_set or options.wants_all_frameworks or not may_add_frameworks
+        families = set(FRAMEWORK_OF.values() if is_settled else options.frameworks or ()) - named
         given = [name for name, family in FRAMEWORK_OF.items() if family in families and name != "torchaudio"]
         found = discover(self._file.root)
         read = {os.path.relpath(path, self._file.root) for path in self._declared.files}
         left = [name for name in (*found.taken, *found.left) if name not in read]
-        date = options.as_of or (
-            None if options.latest or not self._date or search.is_maintained(self._date) else self._date
-        )
+        is_dated = self._date and not (options.latest or search.is_maintained(self._date))
+        date = options.as_of or (self._date if is_dated else None)
         inference = Inference(self._survey, options, self._declared, self._asked, given, left, lookup, date)
         self._found = inference.found
         shipped = self._workspace.shipped.targets
@@ -131,9 +126,11 @@ class Inferring:
                 lightest = min(each.weight for each in suspects)
                 for each in (each for each in suspects if each.weight == lightest):
                     self._drop(each, each.weaker)
-                    if each.weight >= Weight.NAME and not (each.weaker and each.weight == Weight.IMPORT):
-                        reason = refusal.problem.partition("\n")[2]
-                        self._warnings.append(f"{each.value} is NOT LOCKED ({each.place}: {each.reason}):\n{reason}")
+                    if lightest <= Weight.PIN:
+                        self._passed_over.append(f"{each.value} ({each.place})")
+                    else:
+                        conflict = refusal.problem.partition("\n")[2]
+                        self._warnings.append(f"{each.value} is NOT LOCKED ({each.place}: {each.reason}):\n{conflict}")
 
     def _drop(self, inferred: Inferred, instead: Inferred | None = None) -> None:
         position = self._found.index(inferred)
@@ -142,10 +139,10 @@ class Inferring:
     def _with_inferences(self) -> Pyproject:
         file = self._file.copy()
         for each in self._found:
-            if each.key != "inferred":
-                file.add(each.key, [each.value]) if each.key == "conda" else file.set(
-                    each.key, [*file.project.table.get(each.key, ()), each.value]
-                )
+            if each.key == "conda":
+                file.add("conda", [each.value])
+            elif each.key != "inferred":
+                file.set(each.key, [*file.project.table.get(each.key, ()), each.value])
             elif file.standard.is_new and "python" not in each.packages:
                 file.add("dependencies", [each.value])  # where a teammate's uv or pip finds it too
             else:
@@ -165,11 +162,15 @@ class Inferring:
         if not (self._has_other_lock or self._options.torch):
             facts = gpus.collect(self._workspace.environ) if any(lock.target.cuda for lock in locks) else gpus.Gpus()
             moves = [move for lock in locks for move in lock_review.for_gpus(lock, facts, self._asked, lookup)]
+        # A move for the GPU changes most versions, so the names wait for the next review.
         if not self._has_other_lock and self._tried.issuperset(move.inferred.value for move in moves):
-            for lock in locks:
-                more, lacking = lock_review.for_names(self._survey.needs, lock, self._asked, lookup)
-                moves += more
-                warnings += (each for each in lacking if each not in warnings)
+            try:
+                for lock in locks:
+                    more, lacking = lock_review.for_names(self._survey.needs, lock, self._asked, lookup)
+                    moves += more
+                    warnings += (each for each in lacking if each not in warnings)
+            except SourceUnavailable as error:
+                warnings.append(f"The names that the code uses are NOT CHECKED against the releases. {error.problem}")
         for move in moves:
             self._move(move)
         return self._found != before
@@ -196,31 +197,19 @@ class Inferring:
         if self._needs_no_framework:
             rows.append(("frameworks: none", self._survey.code.entry_points.main[0], "imports no framework"))
         if relocked.as_of:
-            is_own = relocked.as_of == self._written_on or not self._written_on
-            reason = (
-                "the last change to the code"
-                if is_own
-                else f"the code is from {self._written_on}, and this is the first day that fits"
-            )
-            rows.append((f"as-of: {relocked.as_of}", "git log", f"{reason}. `accelenv lock --latest` takes today's"))
+            reason = "the last change to the code. `accelenv lock --latest` takes today's versions"
+            if relocked.as_of != self._written_on:
+                reason = f"the first date that fits, from {self._written_on or self._date} on"
+            rows.append((f"as-of: {relocked.as_of}", "git log", reason))
         if rows:
-            table = messages.columns(
-                [
-                    [f"  {messages.plain(value)}", messages.plain(place), messages.plain(reason)]
-                    for value, place, reason in rows
-                ]
-            )
+            table = messages.columns([["", *map(messages.plain, row)] for row in rows])
             messages.report(f"inferred these, which you can change in pyproject.toml:\n{table}")
 
 
-def _about_gaps(inference: Inference, lock: Lock, lookup: Lookup) -> list[str]:
-    empty = messages.some_of(inference.empty_submodules)
-    found = (
-        [f"These submodules are empty: {empty}. Run `{FETCH_SUBMODULES}`, and then `accelenv init` again."]
-        if empty
-        else []
-    )
-    return found + [_suggestion(need, lookup) for need in lock_review.unmet(inference.unknown, lock, lookup)]
+def _about_gaps(inference: Inference, lock: Lock, lookup: Lookup) -> Iterator[str]:
+    if empty := messages.some_of(inference.empty_submodules):
+        yield f"These submodules are empty: {empty}. Run `{FETCH_SUBMODULES}`, and then `accelenv init` again."
+    yield from (_suggestion(need, lookup) for need in lock_review.unmet(inference.unknown, lock, lookup))
 
 
 def _suggestion(need: Need, lookup: Lookup) -> str:

@@ -103,7 +103,7 @@ class Inference:
 
     @property
     def frameworks(self) -> set[str]:
-        return {FRAMEWORK_OF.get(name) for name in self._have} & set(BACKENDS)  # type: ignore[return-value]
+        return {FRAMEWORK_OF.get(name, "") for name in self._have} & set(BACKENDS)
 
     def _missing(self, needs: Iterable[Need], *moments: str) -> list[Need]:
         """The first import of each package that the project lacks."""
@@ -166,16 +166,13 @@ class Inference:
         return package and Inferred.of(_line_for(package), need.place, _reason(need), _weight(need))
 
     def _submodule_for(self, need: Need) -> str:
+        """An empty one can't be read, so its name must tell. For a well-known module, that must be the very name."""
         top = canonical_name(need.name.partition(".")[0])
-        named = (each for each in self.empty_submodules if f"-{top}-" in f"-{canonical_name(_last_word(each))}-")
-        return next(
-            (
-                each
-                for each in named
-                if top == canonical_name(_last_word(each)) or not modules.distributions_of(need.name)
-            ),
-            "",
-        )
+        for folder in self.empty_submodules:
+            name = canonical_name(_last_word(folder))
+            if top == name or (f"-{top}-" in f"-{name}-" and not modules.distributions_of(need.name)):
+                return folder
+        return ""
 
     def _from_a_list(self, need: Need, plain: Inferred | None, wanted: Collection[str]) -> Inferred | None:
         """The repository's own line for the package, which may pin it or give its address."""
@@ -230,10 +227,9 @@ class Inference:
     def _take_default_framework(self, needs: Sequence[Need]) -> None:
         for need in (each for each in needs if each.when != "maybe"):
             top = need.name.partition(".")[0]
-            chosen = self._survey.code.keras_backend if top == "keras" else ""
-            framework = (
-                chosen if chosen in BACKENDS else "" if self.frameworks else implied.framework_for(top, self._date)
-            )
+            framework = "" if self.frameworks else implied.framework_for(top, self._date)
+            if top == "keras" and self._survey.code.keras_backend in BACKENDS:
+                framework = self._survey.code.keras_backend
             if framework and framework not in self.frameworks:
                 self._add(Inferred.of(framework, need.place, f"imports {top}, which computes with it", Weight.IMPORT))
 
@@ -249,14 +245,10 @@ class Inference:
                 self._add(Inferred.of(_line_for(package), said.place, "installs it", Weight.ASIDE))
 
     def _take_python(self, needs: Sequence[Need]) -> None:
-        own = [each.text for each in self._asked if each.kind == "python"]
-        if (
-            self._options.python
-            or self._declared.preferred_python
-            or any(each.kind == "conda" and each.package == "python" for each in self._asked)
-        ):
+        lines = [each for each in self._asked if each.package == "python"]
+        if self._options.python or self._declared.preferred_python or any(each.kind == "conda" for each in lines):
             return
-        allowed = _pythons_in(",".join(own))
+        allowed = _pythons_in(",".join(each.text for each in lines if each.kind == "python"))
         for found in self._limits_on_python(needs):
             remaining = allowed & _pythons_in(found.value.removeprefix("python"))
             if remaining and remaining != allowed:

@@ -62,24 +62,19 @@ def files_to_follow(survey: Survey | None, found: discovery.Discovery) -> list[s
         if found.left and not found.taken:
             raise _unclear(found.left)
         return found.taken
-    candidates = [*found.taken, *found.left]
-    main = survey.code.entry_points.main
-    projects = {
-        folder
-        for name in candidates
-        if not discovery.is_for_whole_repository(name)
-        for folder in [posixpath.dirname(name)]
-        if any(each.startswith(f"{folder}/") for each in main)
-    }
-    is_central = any(not each.startswith(tuple(f"{folder}/" for folder in projects)) for each in main)
-    if len(projects) > 1 and not is_central and not any(map(discovery.is_for_whole_repository, candidates)):
+    candidates, main = [*found.taken, *found.left], survey.code.entry_points.main
+    below = [name for name in candidates if not discovery.is_for_whole_repository(name)]
+    folders = {f"{posixpath.dirname(name)}/" for name in below}
+    projects = tuple(folder for folder in folders if any(each.startswith(folder) for each in main))
+    is_all_in_projects = all(each.startswith(projects) for each in main)
+    if len(projects) > 1 and is_all_in_projects and below == candidates:
         raise _unclear(candidates)
     wanted = {tuple(names_for(need)) for need in imports_among(survey.needs) if need.when != "maybe"}
     advised = [each.text for each in survey.instructions.files]
     ranks = {}
     for offer in offers(survey.root, Options(), Dependencies(), candidates):
         met = sum(any(name in offer.lines for name in names) for names in wanted)
-        is_beside_the_code = posixpath.dirname(offer.name) in projects and not is_central
+        is_beside_the_code = is_all_in_projects and f"{posixpath.dirname(offer.name)}/" in projects
         if offer.name in advised or is_beside_the_code or (met and met >= len(wanted) / 2):
             is_taken, is_side = offer.name in found.taken, discovery.is_for_a_side_use(offer.name)
             ranks[offer.name] = is_side, offer.name not in advised, -met, not is_taken, len(offer.lines)
