@@ -58,7 +58,18 @@ class PackageApi:
                 if each:
                     return True
                 answer = None if each is None else answer
-        return answer
+        return None if answer is False and not keyword and self._may_be_compiled_in(top, attributes) else answer
+
+    def _may_be_compiled_in(self, top: str, attributes: Sequence[str]) -> bool:
+        """Compiled code adds private names to any module, and variants of the top's classes: torch.sparse.IntTensor."""
+        if not self.layout.compiled:
+            return False
+        module, rest = top, list(attributes)
+        while len(rest) > 1 and f"{module}.{rest[0]}" in self.layout:
+            module += f".{rest.pop(0)}"
+        if attributes[-1].startswith("_"):
+            return True
+        return module != top and rest[0][0].isupper() and bool(self.has(f"{top}.{rest[0]}"))
 
     def moved_to(self, name: str) -> str:
         """Where else the last part of the name is, among the public modules that are closest to its old place."""
@@ -159,8 +170,10 @@ class PackageApi:
             yield None if is_served else _MAYBE
         yield from self._from_stars(source.typed_stars, module, name, trail)
         is_declared = has_stub or source.is_declared
+        # Imports for type checkers cover a top package's functions, but not all the classes of its compiled part.
+        is_settled = has_stub or (is_declared and "." not in module and not name[0].isupper())
         for found in self._from_stars(source.stars, module, name, trail):
-            if found is not _MAYBE or not is_declared:
+            if found is not _MAYBE or not is_settled:
                 yield found
         if name in (source.tables.get("__all__") or ()):
             yield _MAYBE
