@@ -82,6 +82,7 @@ class _Reader:
         self._withdrawn: dict[str, set[str]] = {}  # by table
         self._table_strings: dict[str, set[str]] = {}
         self._is_typing = False
+        self._assigned: set[str] = set()  # in the current block, where a new value takes the old one's place
 
     def read(self, tree: ast.Module) -> Exports:
         for statement in tree.body:
@@ -98,8 +99,10 @@ class _Reader:
         self._found.names.setdefault(name, []).append(definition)
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
+        outer, self._assigned = self._assigned, set()
         for statement in statements:
             self._statement(statement)
+        self._assigned = outer
 
     def _statement(self, node: ast.stmt) -> None:
         found = self._found
@@ -126,6 +129,10 @@ class _Reader:
                 self._for_type_checkers(node.body, node.orelse)
             case ast.If(test=ast.Compare(left=ast.Name(id="__name__"), comparators=[ast.Constant(value="__main__")])):
                 self._block(node.orelse)
+            case ast.If():
+                self._effects(node.test)
+                self._block(node.body)
+                self._block(node.orelse)
             case ast.For():
                 self._effects(node.iter)
                 self._effects(node.target)
@@ -144,7 +151,7 @@ class _Reader:
             return
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.stmt):
-                self._statement(child)
+                self._block([child])
             else:
                 self._other(child)
 
@@ -177,7 +184,9 @@ class _Reader:
                 case ast.Name(id=name):
                     self._bind(name, self._reference(value))
                     keys = keys_of(value, found.tables)
-                    found.tables[name] = union(found.tables.get(name, frozenset()), keys)
+                    is_added = name in found.tables and name not in self._assigned
+                    found.tables[name] = union(found.tables[name], keys) if is_added else keys
+                    self._assigned.add(name)
                     if isinstance(value, ast.Dict):
                         self._withdrawn[name] = withdrawn_in(value)
                         self._table_strings[name] = strings_in(value)
