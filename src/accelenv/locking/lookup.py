@@ -33,7 +33,7 @@ from accelenv.tools.uv import Uv
 
 _LARGEST_ARCHIVE = 30_000_000
 _SECONDS_FOR_A_QUESTION = 3  # of silence, where nothing but advice depends on the answer
-_RULES = 5  # raise it when a change to the reading of sources makes the kept answers wrong
+_RULES = 6  # raise it when a change to the reading of sources makes the kept answers wrong
 
 Result = TypeVar("Result")
 

@@ -193,7 +193,8 @@ class _Reader:
                 case ast.Subscript(value=table, slice=ast.Name(id="__name__")) if _last_name(table) == "modules":
                     found.stand_in = self._reference(value.func) if isinstance(value, ast.Call) else None
         is_plain = all(isinstance(target, ast.Name) and target.id != "__path__" for target in targets)
-        self._effects(value if is_plain and value else node)
+        if value:  # an annotation alone, as stubs give `__path__`, changes nothing
+            self._effects(value if is_plain else node)
 
     def _getattr_from(self, value: ast.expr | None) -> None:
         """A factory is taken to serve the names in the tables that it is given."""

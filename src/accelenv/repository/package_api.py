@@ -212,7 +212,8 @@ class PackageApi:
             yield from () if name.startswith("_") else self._in_module(module, name, trail)
         elif listed is None:  # a computed `__all__` seldom offers what the module takes from other packages
             for found in self._in_module(module, name, trail):
-                yield _MAYBE if isinstance(found, Reference) and found.module not in self.layout else found
+                is_foreign = isinstance(found, Reference) and found.module not in self.layout
+                yield _MAYBE if is_foreign and name not in source.strings else found
         elif name in listed:
             yield Reference(module, (name,))
         else:
