@@ -73,23 +73,21 @@ def for_names(
         first = next(need for need in uses[name].values() if need.name in lacking)
         at_start = [need.name for need in uses[name].values() if need.when == "start"]
         # If no release has them all, the program can at least start.
-        for names in (list(uses[name]), at_start) if first.when == "start" else (list(uses[name]),):
-            if (bound := lookup.nearest(name, version, names)) and allowed.contains(bound.version):
-                reason = f"uses {first.name}, which {version} lacks"
-                is_later = Version(bound.version) > Version(version)
-                return Move(
-                    Inferred.of(name + bound.specifier, first.place, reason, Weight.NAME),
-                    bound.date if is_later else None,
-                )
-        return lacks(first, name, version) if first.when == "start" else None
+        bound = lookup.nearest(name, version, uses[name])
+        if bound is None and first.when == "start":
+            bound = lookup.nearest(name, version, at_start)
+        if bound is None:  # the name is misspelt, or made at run time
+            return None
+        if not allowed.contains(bound.version):
+            pinned = f"{name} {version} lacks it, and the project's pin rules out {name}{bound.specifier}"
+            return f"{first.place} uses {first.name}. {pinned}." if first.when == "start" else None
+        reason = f"uses {first.name}, which {version} lacks"
+        earliest = bound.date if Version(bound.version) > Version(version) else None
+        return Move(Inferred.of(name + bound.specifier, first.place, reason, Weight.NAME), earliest)
 
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(review, uses))
     return [each for each in results if isinstance(each, Move)], [each for each in results if isinstance(each, str)]
-
-
-def lacks(need: Need, package: str, version: str) -> str:
-    return f"{need.place} uses {need.name}. {package} {version} lacks it, and no release that has it can be locked."
 
 
 def for_gpus(lock: Lock, gpus: Gpus, asked: Sequence[Requirement], lookup: Lookup) -> Iterator[Move]:
