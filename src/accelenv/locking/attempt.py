@@ -138,8 +138,7 @@ def _with_libraries(fit: Fit, tools: Tools) -> Fit | None:
             return attempt(task._replace(entries=[*task.entries, *offered]), plan, tools)
     if lacking:
         fit.warnings.append(
-            f"On {plan.platform.name}, the machine must have {', '.join(lacking)}, which the wheels need: "
-            "the channels have no build that fits."
+            f"The wheels need {', '.join(lacking)}. The channels have no build that fits, so the machine's own is used."
         )
     return None
 

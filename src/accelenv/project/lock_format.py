@@ -118,7 +118,7 @@ def lock_in(document: Table, target: Target, platform: str) -> Lock:
         direct=details.get("direct", ()),
         skipped=details.get("skipped", ()),
         # Another platform may have a wheel of one.
-        needs_cuda=[name for name in details.get("needs_cuda", ()) if all(row["name"] != name for row in wheels)],
+        needs_cuda=tuple(name for name in details.get("needs_cuda", ()) if all(row["name"] != name for row in wheels)),
         import_paths=details.get("import_paths", ()),
     )
 

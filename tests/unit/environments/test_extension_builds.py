@@ -100,5 +100,5 @@ def test_wheel_gets_the_program_that_it_starts_if_the_channel_has_it(site, proje
     for name in ("ffmpeg", "mpi4py"):
         add_wheel(site.index, name, "1.0")
     project.write("requirements.txt", "ffmpeg", "mpi4py")
-    assert "the machine must have mpich" in project.init().stderr
+    assert "The wheels need mpich" in project.init().stderr
     assert project.accelenv("run", "--", "ffmpeg").stdout == "locked\n"
