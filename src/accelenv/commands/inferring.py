@@ -22,7 +22,7 @@ from accelenv.model.lock import Lock
 from accelenv.project import freshness, lock_review, survey
 from accelenv.project import settings as project_settings
 from accelenv.project.editing import Pyproject
-from accelenv.project.inference import FETCH_SUBMODULES, Inference, Inferred, Weight
+from accelenv.project.inference import Inference, Inferred, Weight
 from accelenv.project.lock_review import Move
 from accelenv.project.relocking import Relocked
 from accelenv.project.survey import Survey
@@ -30,6 +30,7 @@ from accelenv.project.workspace import Workspace
 from accelenv.repository import other_locks
 from accelenv.repository.code import Need
 from accelenv.repository.discovery import discover
+from accelenv.repository.in_tree import FILLS_SUBMODULES
 from accelenv.tools.uv import Uv
 
 _MOST_REVIEWS = 4
@@ -208,7 +209,7 @@ class Inferring:
 
 def _about_gaps(inference: Inference, lock: Lock, lookup: Lookup) -> Iterator[str]:
     if empty := messages.some_of(inference.empty_submodules):
-        yield f"These submodules are empty: {empty}. Run `{FETCH_SUBMODULES}`, and then `accelenv init` again."
+        yield f"These submodules are empty: {empty}. Run `{FILLS_SUBMODULES}`, and then `accelenv init` again."
     yield from (_suggestion(need, lookup) for need in lock_review.unmet(inference.unknown, lock, lookup))
 
 

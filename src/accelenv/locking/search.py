@@ -23,7 +23,7 @@ from accelenv.model.requirement import Requirement as Line
 from accelenv.model.requirement import applying
 
 _NEWER_GLIBC = "2.35"  # Ubuntu 22.04's, which is the next that many wheels are built on
-_WHEELS_FOLLOW_A_PYTHON = datetime.timedelta(days=365)
+_UNTIL_A_PYTHON_IS_USUAL = datetime.timedelta(days=545)  # wheels follow within a year, and their code later
 _STILL_MAINTAINED = datetime.timedelta(days=90)
 _MONTHS_LATER = (3, 6, 12, 18, 24, 36, 48, 60)  # an index may have deleted that day's releases, or --torch be later
 
@@ -110,7 +110,7 @@ def _pythons(task: Task, date: datetime.date | None) -> list[str]:
 
     def order(python: str) -> tuple[int, bool, bool, int]:
         minor, preferred = version_numbers(python)[1], [*task.preferred_pythons, python]
-        was_too_new = bool(date and PYTHONS[python] > date - _WHEELS_FOLLOW_A_PYTHON)
+        was_too_new = bool(date and PYTHONS[python] > date - _UNTIL_A_PYTHON_IS_USUAL)
         return preferred.index(python), was_too_new, minor > own, minor if was_too_new else abs(minor - own)
 
     return sorted((each for each in PYTHONS if any(f"{each}.{patch}" in wanted for patch in PATCHES)), key=order)

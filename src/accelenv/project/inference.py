@@ -27,9 +27,7 @@ from accelenv.project import offers
 from accelenv.project.offers import Offer
 from accelenv.project.survey import Survey, imports_among, names_for
 from accelenv.repository.code import Need
-from accelenv.repository.in_tree import InTree, empty_submodules
-
-FETCH_SUBMODULES = "git submodule update --init --recursive"
+from accelenv.repository.in_tree import FILLS_SUBMODULES, InTree, empty_submodules
 
 
 class Weight(enum.IntEnum):
@@ -161,7 +159,7 @@ class Inference:
     def _from_checkout(self, need: Need) -> Inferred | None:
         if (folder := self._submodule_for(need)) and need.when == "start":
             problem = f"{need.place} imports {need.module}, and the submodule {folder} is empty."
-            raise BadInput(problem, f"Run `{FETCH_SUBMODULES}`, and then `accelenv init` again.")
+            raise BadInput(problem, f"Run `{FILLS_SUBMODULES}`, and then `accelenv init` again.")
         package = self._in_tree(need)
         return package and Inferred.of(_line_for(package), need.place, _reason(need), _weight(need))
 
