@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 from accelenv.base.errors import BadInput
 from accelenv.knowledge import implied, modules
 from accelenv.knowledge.names import canonical_name, package_name
-from accelenv.knowledge.packages import FRAMEWORK_OF, PYTHONS
+from accelenv.knowledge.packages import FRAMEWORK_OF, PYTHONS, is_hardware_tag
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.locking.conda_side import PATCHES
 from accelenv.locking.lookup import Lookup
@@ -88,7 +88,14 @@ class Inference:
     def _infer(self) -> None:
         main = imports_among(self._survey.needs)
         is_complete = bool(self._options.files) and not self._missing(main, "start", "later")
-        self._take_each(self._missing(main, "start", "later"))
+        # A function of some module may serve an option, so it is judged as a side script is.
+        in_modules = {
+            need for need in main if need.when == "later" and need.file not in self._survey.code.entry_points.main
+        }
+        self._take_each(self._missing((need for need in main if need not in in_modules), "start", "later"))
+        self._take_each(
+            [need for need in self._missing(main, "later") if need in in_modules and not self._is_unwelcome(need)]
+        )
         self._take_default_framework(main)
         needs, scripts_left_out = self._survey.code.other_needs(self._is_unwelcome)
         others = imports_among(needs)
@@ -97,7 +104,8 @@ class Inference:
         if not is_complete:
             self._take_instructions()
         self._take_python(self._survey.needs)
-        self.left_out = self._missing([*main, *imports_among(scripts_left_out)], "maybe", "aside")
+        lacking = (need for need in (*main, *imports_among(scripts_left_out)) if need not in self.unknown)
+        self.left_out = self._missing(lacking, "later", "maybe", "aside")
 
     @property
     def frameworks(self) -> set[str]:
@@ -209,7 +217,9 @@ class Inference:
         has_upper_bound = any(each.operator not in (">", ">=", "!=") for each in versions)
         if marker or not has_upper_bound or (self._options.torch and FRAMEWORK_OF.get(line.package) == "torch"):
             return unpinned
-        return Inferred.of(line.text, line.place, reason, min(weight, Weight.PIN), unpinned)
+        text, _, tag = line.text.partition("+")  # each target chooses its build, and a teammate's pip has no such tag
+        text = text if is_hardware_tag(line.package, tag) else line.text
+        return Inferred.of(text, line.place, reason, min(weight, Weight.PIN), unpinned)
 
     def _from_table(self, need: Need) -> Inferred | None:
         if not modules.distributions_of(need.name) or self._in_tree(need) or self._submodule_for(need):

@@ -253,11 +253,12 @@ def test_old_repository_is_solved_as_of_its_last_commit(project):
 
 @pytest.mark.parametrize(
     ("code", "frameworks"),
-    [("import jax", {"jax"}), ("import numpy", set()), ("import torch\nif 0: import tensorflow", {"torch"})],
+    [("import jax", {"jax"}), ("import numpy", set()), ("import torch, logs\nlogs.board()", {"torch"})],
 )
 def test_imports_decide_the_frameworks(project, code, frameworks):
     project.write("requirements.txt", "plots", "numpy")
     project.write("train.py", code)
+    project.write("logs.py", "def board():", "    import tensorflow")
     project.write("convert.py", "import tensorflow" if frameworks else "")
     project.init("cuda")
     assert project.versions("cuda").keys() & {"torch", "tensorflow", "jax"} == frameworks
@@ -392,7 +393,7 @@ def test_script_gets_its_targets_build_and_with_takes_no_framework_away(project)
 
     assert installed("cpu", "alone.py") == {"torch-2.4.1", "numpy-2.5.0"}
     assert installed("cuda", "alone.py") == {"torch-2.4.1", "numpy-2.5.0", "nvidia-cudnn-cu12-9.0"}
-    project.init("cuda")
+    project.accelenv("init", "--target=cuda", "--no-infer")
     assert installed("--with", "torchaudio", "plain.py") == installed("plain.py") | {"torchaudio-2.10.0"}
     older = installed("--with", "torch==2.4.1", "plain.py")
     assert older >= {"torch-2.4.1", "tensorflow-2.20.0", "jax-0.12.1"}
