@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,10 +15,13 @@ from accelenv.project.workspace import Workspace
 if TYPE_CHECKING:
     from accelenv.diagnosis.doctor.diagnosis import Diagnosis
     from accelenv.diagnosis.doctor.facts import Facts, ProjectFault
+    from accelenv.diagnosis.evidence import Evidence
     from accelenv.diagnosis.explain.ranking import Explanation
     from accelenv.hardware.gpus import Gpus
     from accelenv.project.projects import Project
     from accelenv.runtimes.native import NativeRuntime
+
+_SECONDS_FOR_THE_INDEX = 20
 
 
 def examine(workspace: Workspace, python: str | None, target: str | None, deep_timeout: float | None) -> Facts:
@@ -132,13 +136,25 @@ def explain(file: str) -> Explanation:
 
 
 def with_advice(explanation: Explanation, workspace: Workspace) -> Explanation:
-    """Give each cause a fix for this user, where the log tells enough."""
-    from accelenv.diagnosis.advice import rules
-    from accelenv.diagnosis.advice.clues import Clues
+    """Give each cause a fix for this user, from the log, the checkout, the lock and the index."""
+    from accelenv.diagnosis import remedies
+
+    return remedies.with_advice(explanation, _evidence(explanation, workspace))
+
+
+def _evidence(explanation: Explanation, workspace: Workspace) -> Evidence:
+    from accelenv.diagnosis.evidence import Evidence
+    from accelenv.locking.lookup import Lookup
 
     project = _project_of(workspace)
-    causes = []
-    for match in explanation.causes:
-        clues = Clues(match.sighting.text, explanation.excerpt, project, workspace.environ)
-        causes.append(match if match.follows_from else match._replace(advice=rules.advise(match.cause.id, clues)))
-    return explanation._replace(causes=causes)
+    frames = [frame for failure in explanation.ending for frame in failure.frames]
+    evidence = Evidence(project=project, environ=workspace.environ, patience=_SECONDS_FOR_THE_INDEX)
+    if not explanation.ending:
+        return evidence
+    with contextlib.suppress(AccelenvError):  # broken settings must not stop a diagnosis
+        evidence = evidence._replace(lookup=Lookup.without_lease(workspace.home, workspace.sources))
+    folder = project.root if project else workspace.folder
+    own = [each.file for each in frames if not each.package and not each.is_standard]
+    if folder and any(os.path.isfile(folder / each) and (folder / each).is_relative_to(folder) for each in own):
+        evidence = evidence._replace(root=folder)
+    return evidence

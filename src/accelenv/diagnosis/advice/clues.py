@@ -5,28 +5,38 @@ Each pattern admits only the characters of a name, a version or a path, so nothi
 
 from __future__ import annotations
 
+import datetime
 import glob
 import os
 import re
 import shutil
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, TypeVar
 
 from packaging.version import Version
 
+from accelenv.base.errors import AccelenvError
+from accelenv.diagnosis.evidence import Evidence
+from accelenv.diagnosis.explain.frames import Frame
+from accelenv.knowledge import modules
 from accelenv.knowledge.names import canonical_name, conda_name
 from accelenv.project.projects import Project
+
+if TYPE_CHECKING:
+    from accelenv.locking.lookup import Lookup
+
+Answer = TypeVar("Answer")
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,60}"
 RELEASE = r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,3}"
 VERSION = rf"{RELEASE}(?:\.post[0-9]{{1,3}})?(?:\+[a-z0-9]{{1,12}}(?:\.[0-9]{{1,3}}){{0,2}})?"
 
-_FRAME = re.compile(r'File "([^"\n]{1,400})", line ([0-9]{1,7})')
+_LARGEST_RECORD = 200_000
 _SITE = re.compile(r"(?<![\w./-])(/[\w./+@-]{1,300}?/(?:site|dist)-packages)/")
-_IN_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]([A-Za-z]\w{0,60})")
-_STANDARD_LIBRARY = re.compile(r"^<frozen|[/\\][Ll]ib[/\\](python3\.\d+|importlib)[/\\](?!(site|dist)-packages)")
 # In order: a tool that calls another, as poetry and conda call pip, comes before it.
 _TOOLS = {
     "pixi": r"[/\\]\.pixi[/\\]envs|\bpixi (?:add|install|run)\b",
@@ -40,21 +50,18 @@ _TOOLS = {
 _CONDA_FOLDER = r"(?i)[/\\]\.?(?:(?:ana|mini)?conda|miniforge|mambaforge|micromamba)\d?[/\\]"
 
 
-class CallSite(NamedTuple):
-    file: str
-    line: str
-    package: str | None  # the import name of the installed package that holds the file; None for the user's own code
-
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
-
-
 @dataclass
 class Clues:
     evidence: str  # the line that showed the cause
     log: str  # a bounded excerpt
-    project: Project | None
-    environ: Mapping[str, str]
+    known: Evidence = Evidence()  # noqa: RUF009
+    frames: Sequence[Frame] = ()  # of the error's traceback, the innermost last
+    message: str = ""  # all of the error's lines
+    is_offline: bool = False
+
+    @property
+    def project(self) -> Project | None:
+        return self.known.project
 
     def find(self, pattern: str) -> re.Match[str] | None:
         """The first match in the cause's own line, or else in the log."""
@@ -67,17 +74,77 @@ class Clues:
         found = re.search(ending, self.log)
         return self.log[: found.end()] if found and ending else self.log
 
-    def caller(self, *, outside: str = "") -> CallSite | None:
+    def caller(self, *, outside: str = "") -> Frame | None:
         """The innermost frame of the error's traceback that isn't in the standard library or the package `outside`."""
-        traceback = self.before_error.rpartition("Traceback (most recent call last)")[2]
-        for file, line in reversed(_FRAME.findall(traceback)):
-            inside = _IN_PACKAGE.search(file)
-            if not _STANDARD_LIBRARY.search(file) and not (inside and inside[1] == outside):
-                return CallSite(file, line, inside[1] if inside else None)
-        return None
+        return next((each for each in reversed(self.frames) if not each.is_standard and each.package != outside), None)
+
+    @cached_property
+    def packages(self) -> list[str]:
+        """The distributions in the traceback, the innermost first."""
+        tops = dict.fromkeys(each.package for each in reversed(self.frames) if each.package)
+        return list(dict.fromkeys(map(self.distribution_of, tops)))
+
+    def distribution_of(self, module: str) -> str:
+        """The installed one that gives a module. Where nothing tells, the module's own name is taken."""
+        top = module.partition(".")[0]
+        candidates = [*modules.distributions_of(module), canonical_name(top)]
+        if installed := next(filter(self.is_installed, candidates), None):
+            return installed
+        listed = (name for name, folder in self._installed.items() if _lists(folder, top))
+        return next(listed, candidates[0])
+
+    def imported_names(self) -> list[str]:
+        """What the file of the innermost frame takes from installed packages, if the file is on this machine."""
+        from accelenv.repository import python_file
+
+        caller = self.caller()
+        if not caller or not (self.known.root or caller.package):
+            return []
+        uses = python_file.read(_text(str(self.known.root or ""), caller.file)).uses
+        near = sorted(uses, key=lambda each: str(each.line) != caller.line)
+        names = dict.fromkeys(each.name for each in near if not each.name.startswith("."))
+        tops = {top for top in {each.partition(".")[0] for each in names} if not modules.pythons_with(top)}
+        installed = {top for top in tops if self.is_installed(self.distribution_of(top))}
+        return [each for each in names if each.partition(".")[0] in installed]
+
+    def ask(self, question: Callable[[Lookup], Answer]) -> Answer | None:
+        """None if the index can't be reached, or takes too long."""
+        lookup, answers = self.known.lookup, []
+        left = None if self.known.patience is None else self._began + self.known.patience - time.monotonic()
+        if lookup is None or self.is_offline or (left is not None and left <= 0):
+            return None
+
+        def asking() -> None:
+            try:
+                answers.append(question(lookup))
+            except AccelenvError:
+                self.is_offline = True
+
+        thread = threading.Thread(target=asking, daemon=True)
+        thread.start()
+        thread.join(left)
+        return answers[0] if answers else None
+
+    @cached_property
+    def _began(self) -> float:
+        return time.monotonic()
+
+    @property
+    def today(self) -> datetime.date:
+        return datetime.date.today()
+
+    def is_installed(self, package: str) -> bool:
+        return package in self.known.versions or package in self._installed
+
+    def optional_requirements(self, package: str) -> list[str]:
+        """The lines of an installed package's extras, without their markers."""
+        text = _text(self._installed[package], "METADATA") if package in self._installed else ""
+        return re.findall(r"(?m)^Requires-Dist: ([^;@\n]{1,200}?) ?;.*\bextra\b", text)
 
     def version(self, package: str) -> Version | None:
         """As the log states it, or else as it is installed in the log's environment, if that is on this machine."""
+        if re.fullmatch(VERSION, self.known.versions.get(package, "")):
+            return Version(self.known.versions[package])
         name = "(?:py)?torch" if package == "torch" else re.escape(package).replace(r"\-", "[-_]")
         stated = (
             rf"you have {name} ({VERSION})",
@@ -94,11 +161,15 @@ class Clues:
         return Version(installed[1]) if installed else None
 
     def uses(self, package: str) -> bool:
-        return package in self._installed or bool(re.search(rf"\b{re.escape(package)}\b", self.log))
+        return self.is_installed(package) or bool(re.search(rf"\b{re.escape(package)}\b", self.log))
 
     @cached_property
     def python(self) -> Version | None:
-        found = self.find(r"(?i)[/\\]python(3)\.?([0-9]{1,2})[/\\]")
+        found = (
+            re.match(r"(3)\.([0-9]+)", self.known.versions.get("python", ""))
+            or self.find(r"(?i)[/\\]python(3)\.?([0-9]{1,2})[/\\]")
+            or self.find(r"(?:cpython-|[-.]cp|-py|\bPython:? |win-amd64-|x86_64-)(3)\.?([0-9]{1,2})\b")
+        )
         return Version(f"{found[1]}.{found[2]}") if found else None
 
     @cached_property
@@ -110,7 +181,7 @@ class Clues:
         """The program that manages the log's environment, if that is a conda environment."""
         if found := self.find(r"\b(micromamba|mamba)(?: install| create|/envs)"):
             return found[1]
-        path = self.environ.get("PATH", "")
+        path = self.known.environ.get("PATH", "")
         installed = (name for name in ("conda", "mamba", "micromamba") if shutil.which(name, path=path))
         return next(installed, "conda") if self._is_conda_environment else None
 
@@ -134,11 +205,9 @@ class Clues:
 
     def _installer(self, package: str) -> str | None:
         folder = self._installed.get(package) or next(iter(self._installed.values()), None)
-        path = os.path.join(folder or "", "INSTALLER")
-        if not folder or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        if not folder:
             return None
-        with open(path, errors="replace") as file:
-            word = file.read(20).lower().partition(" ")[0].strip()
+        word = _text(folder, "INSTALLER").lower().partition(" ")[0].strip()
         if word == "uv":
             return "uv" if os.path.isfile(os.path.join(folder, "../../../../../uv.lock")) else "uv pip"
         is_usable = word in ("pip", "poetry") or (word == "conda" and package in self._installed)
@@ -154,3 +223,15 @@ class Clues:
         """Each package's dist-info folder. Only names are read, and nothing there is run."""
         folders = sorted(glob.glob(f"{self._site}/*.dist-info")) if self._site else []
         return {canonical_name(os.path.basename(folder).partition("-")[0]): folder for folder in folders}
+
+
+def _text(folder: str, name: str) -> str:
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return ""
+    with open(path, errors="replace") as file:
+        return file.read(_LARGEST_RECORD)
+
+
+def _lists(folder: str, module: str) -> bool:
+    return bool(re.search(rf"(?m)^{re.escape(module)}[/.]", _text(folder, "RECORD")))

@@ -1,10 +1,10 @@
-"""Advice, and the command that installs a requirement with the user's own tool."""
+"""Advice: remedies, and the words and the command that are made from them for the user's own tool."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.knowledge.names import conda_name, package_name
+from accelenv.model.remedy import Change, Kind, Remedy
 from accelenv.model.requirement import Requirement
 from accelenv.project.freshness import dependencies_of
 from accelenv.project.projects import Project
@@ -19,9 +20,20 @@ from accelenv.project.projects import Project
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
+Blame = Literal[
+    "environment",  # a named cause in the environment
+    "packages",  # no cause is named, but it failed inside packages' code
+    "program",  # an ordinary bug, or bad input
+    "machine",  # what no lock can cure: the GPU, memory, the network, missing data
+    "unknown",
+]
+
+
 class Advice(NamedTuple):
     text: str
     command: str | None = None
+    remedies: Sequence[Remedy] = ()  # the likeliest first, which is the one that `command` makes
+    blame: Blame | None = None  # where it isn't that of the cause in general
 
     def __str__(self) -> str:
         return f"{self.text} Run `{self.command}`." if self.command else self.text
@@ -43,21 +55,106 @@ def pip(clues: Clues, package: str = "") -> list[str]:
     return ["uv", "pip"] if tool.startswith("uv") else [tool, "run", "pip"] if tool in ("poetry", "pixi") else ["pip"]
 
 
+def remedy(kind: Kind, reason: str, *values: str) -> Remedy:
+    return Remedy(tuple(Change(kind, each) for each in values), reason)
+
+
+def by_hand(text: str, blame: Blame | None = None) -> Advice:
+    return Advice(text, None, [remedy("edit", "", text)], blame)
+
+
+def advice_from(clues: Clues, why: str, *remedies: Remedy, pip_options: Sequence[str] = ()) -> Advice:
+    """The first remedy becomes the command, and the next two are offered in words."""
+    words, steps = _carrying_out(clues, remedies[0], pip_options)
+    others = [" and ".join(map(_in_words, each.changes)) for each in remedies[1:3]]
+    instead = f"Failing that, {', or '.join(others)}." if others else ""
+    return Advice(" ".join(filter(None, [why, *words, instead])), " && ".join(steps) or None, remedies)
+
+
 def install(clues: Clues, why: str, *requirements: str, pip_options: Sequence[str] = ()) -> Advice:
+    """A package that is there gets a constraint, and any other is added."""
+    changes = (Change("constrain" if clues.is_installed(package_name(each)) else "add", each) for each in requirements)
+    return advice_from(clues, why, Remedy(tuple(changes), _first_sentence(why)), pip_options=pip_options)
+
+
+def _first_sentence(text: str) -> str:
+    return text.partition(". ")[0].removesuffix(".")
+
+
+def _in_words(change: Change) -> str:
+    if change.kind == "edit":
+        return change.value[0].lower() + change.value[1:].removesuffix(".")
+    return {
+        "add": "install `{}`",
+        "constrain": "install `{}`",
+        "extra": "install the project's extra `{}`",
+        "date": "take every package as it was on {}",
+        "python": "use Python {}",
+        "conda": "install `{}` from conda-forge",
+        "build": "build and install the package in `{}`",
+        "variable": "set {}",
+    }[change.kind].format(python_for(change.value) if change.kind == "python" else change.value)
+
+
+def _carrying_out(clues: Clues, chosen: Remedy, pip_options: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The sentences for what has no command, and the commands for the rest."""
+    words, steps = [], []
+    requirements = [each.value for each in chosen.changes if each.kind in ("add", "constrain")]
+    for change in (each for each in chosen.changes if each.kind not in ("add", "constrain")):
+        if step := _step(clues, change):
+            steps.append(step)
+        else:
+            said = _in_words(change)
+            words.append(change.value if change.kind == "edit" else f"{said[0].upper()}{said[1:]}.")
+    for wanted in requirements:
+        if clues.project and (line := _line_against(wanted, clues.project, clues.known.environ)):
+            return [*words, f"In {line.place}, change `{line.text}` to `{wanted}`, and run `accelenv lock`."], []
+    return words, [*steps, *([command(clues, _installing(clues, requirements, pip_options))] if requirements else [])]
+
+
+def _step(clues: Clues, change: Change) -> str | None:
+    kind, value = change
+    tool = clues.tool()
+    if kind == "variable":
+        return f'set "{value}"' if clues.is_windows else f"export {shlex.quote(value)}"
+    if kind == "conda":
+        adding = {"accelenv": ["accelenv", "add", "--conda"], "pixi": ["pixi", "add"]}
+        return command(clues, [*adding.get(tool, [clues.conda or "conda", "install", "-c", "conda-forge"]), value])
+    place = value if value == "." else f"./{value}"
+    if tool == "accelenv":
+        options = {"extra": ["lock", "--extra", value], "date": ["lock", "--as-of", value], "build": ["add", place]}
+        options["python"] = ["lock", "--python", python_for(value)]
+        return command(clues, ["accelenv", *options[kind]]) if kind in options else None
+    if kind == "extra":
+        return command(
+            clues, ["uv", "sync", "--extra", value] if tool == "uv" else [*pip(clues), "install", "-e", f".[{value}]"]
+        )
+    if kind == "build":
+        return command(clues, [*pip(clues), "install", "--no-build-isolation", "-e", place])
+    return None
+
+
+def python_for(specifier: str) -> str:
+    """The newest that an upper bound allows, and otherwise the oldest that is still common."""
+    allowed = list(SpecifierSet(specifier).filter(f"3.{minor}" for minor in range(5, 20)))
+    if "<" in specifier or "==" in specifier:
+        return allowed[-1] if allowed else specifier
+    return next((each for each in allowed if len(each) > 3), specifier)
+
+
+def _installing(clues: Clues, requirements: Sequence[str], pip_options: Sequence[str]) -> list[str]:
     first = package_name(requirements[0])
     tool = clues.tool(first)
     if tool == "accelenv":
-        return _add_to_project(clues, why, requirements)
+        return ["accelenv", "add", *requirements]
     if pip_options or tool in ("pip", "uv pip"):
-        words = [*pip(clues, first), "install", *pip_options, *requirements]
-    elif tool == "conda":
-        words = [clues.conda or "conda", "install", "-c", "conda-forge", *map(_for_conda, requirements)]
-    elif tool == "pixi":
+        return [*pip(clues, first), "install", *pip_options, *requirements]
+    if tool == "conda":
+        return [clues.conda or "conda", "install", "-c", "conda-forge", *map(_for_conda, requirements)]
+    if tool == "pixi":
         # pixi takes a package from conda if its manifest has it there, and most manifests have these there.
-        words = ["pixi", "add", *(map(_for_conda, requirements) if first == "numpy" else ["--pypi", *requirements])]
-    else:
-        words = [tool, "add", *requirements]
-    return Advice(why, command(clues, words))
+        return ["pixi", "add", *(map(_for_conda, requirements) if first == "numpy" else ["--pypi", *requirements])]
+    return [tool, "add", *requirements]
 
 
 def upgrade(clues: Clues, why: str, *packages: str) -> Advice:
@@ -71,9 +168,9 @@ def upgrade(clues: Clues, why: str, *packages: str) -> Advice:
         "uv": ["uv", "sync"],
     }[tool := clues.tool(packages[0])]
     names = [_for_conda(each) if tool == "conda" else each for each in packages]
-    return Advice(
-        why, command(clues, words + [f"--upgrade-package={each}" if tool == "uv" else each for each in names])
-    )
+    line = command(clues, words + [f"--upgrade-package={each}" if tool == "uv" else each for each in names])
+    newer = [f"{each}>{version.public}" for each in packages if (version := clues.version(each))]
+    return Advice(why, line, [remedy("constrain", _first_sentence(why), *newer)] if newer else [])
 
 
 def replacing(clues: Clues, old: list[str], new: str) -> str:
@@ -85,14 +182,6 @@ def replacing(clues: Clues, old: list[str], new: str) -> str:
 def _for_conda(requirement: str) -> str:
     name = package_name(requirement)
     return conda_name(name) + requirement[len(name) :].replace("==", "=")
-
-
-def _add_to_project(clues: Clues, why: str, requirements: Sequence[str]) -> Advice:
-    assert clues.project
-    for wanted in requirements:
-        if line := _line_against(wanted, clues.project, clues.environ):
-            return Advice(f"{why} In {line.place}, change `{line.text}` to `{wanted}`, and run `accelenv lock`.")
-    return Advice(why, command(clues, ["accelenv", "add", *requirements]))
 
 
 def _line_against(wanted: str, project: Project, environ: Mapping[str, str]) -> Requirement | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, command, install, pip, replacing
+from accelenv.diagnosis.advice.installing import Advice, command, install, pip, remedy, replacing
 from accelenv.knowledge.libraries import LibraryPackages, packages_with
 from accelenv.knowledge.names import package_name
 
@@ -56,7 +56,9 @@ def _install(clues: Clues, why: str, holders: list[LibraryPackages]) -> Advice:
     if holders[0].conda and (clues.project or clues.conda or clues.tool() == "pixi"):
         adding = {"accelenv": ["accelenv", "add", "--conda"], "pixi": ["pixi", "add"]}
         words = adding.get(clues.tool(), [clues.conda or "conda", "install", "-c", "conda-forge"])
-        return Advice(why, command(clues, [*words, *conda]))
+        return Advice(
+            why, command(clues, [*words, *conda]), [remedy("conda", why.partition(". ")[0].rstrip("."), *conda)]
+        )
     if clues.project:
         why += f" `accelenv add --apt {' '.join(apt)}` puts it in the project's images."
     apt_get = ["apt-get"] if clues.find(r"[\s\"]/root/|\broot@") else ["sudo", "apt-get"]

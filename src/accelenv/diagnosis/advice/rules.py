@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries
+from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries, missing_modules, missing_names
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice
 
@@ -13,7 +13,8 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "ipex-torch-mismatch": add_ons.for_another_torch,
     "extension-version-range": add_ons.outside_its_range,
     "extension-without-gpu-build": add_ons.without_gpu_code,
-    "removed-api": drift.missing_name,
+    "removed-api": missing_names.missing_name,
+    "missing-module": missing_modules.missing_module,
     "numpy2-abi": drift.other_numpy,
     "torch-load-weights-only": drift.refused_checkpoint,
     "mkl-too-new": drift.newer_mkl,

@@ -21,6 +21,7 @@ TOPICS = {
     "packages": "Packages and libraries",
     "addons": "Compiled add-ons",
     "builds": "Installing and building",
+    "imports": "Missing modules",
     "drift": "Versions that have drifted",
     "system": "System libraries",
     "backends": "Apple, Intel, AMD and Julia",

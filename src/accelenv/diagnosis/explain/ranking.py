@@ -37,6 +37,7 @@ class Explanation(NamedTuple):
     is_ordinary_error: bool = False
     unrelated: Sequence[Match] = ()  # known messages that aren't why the run ended
     has_unknown_exception: bool = False  # whether `last_error` is an exception in which no cause has a sign
+    ending: Sequence[LoggedFailure] = ()  # the chain of errors that ended the run, the first one first
 
     @property
     def is_ambiguous(self) -> bool:
@@ -81,6 +82,7 @@ def explain(blocks: Iterable[bytes]) -> Explanation:
         bool(ending) and not ranked and all(each.is_ordinary for each in ending),
         sorted(unrelated, key=lambda match: match.sighting.line),
         _is_unknown(ending, ranked) and ending[-1].kind == "exception" and not ending[-1].is_echo,
+        ending,
     )
 
 

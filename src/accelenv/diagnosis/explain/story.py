@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from accelenv.diagnosis.explain import reading, wording
+from accelenv.diagnosis.explain.frames import Frame, frame_in
 
 _LONGEST_LINE = 2000
 _LONGEST_MESSAGE = 60  # lines
@@ -29,6 +30,7 @@ class LoggedFailure:
     is_ignored: bool = False
     is_in_build: bool = False
     lines: dict[int, str] = field(default_factory=dict)  # its whole message
+    frames: list[Frame] = field(default_factory=list)  # the innermost last
 
     @property
     def origin(self) -> LoggedFailure:
@@ -73,6 +75,7 @@ class _RankOutput:
     last_frame: str = ""
     is_in_build: bool = False
     traceback_lines: list[int] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
     awaits_source: bool = False
     last_exception: LoggedFailure | None = None
     open_failure: LoggedFailure | None = None
@@ -122,7 +125,7 @@ class Story:
         if output.is_in_traceback:
             output.traceback_lines.append(number)
         if wording.TRACEBACK in text and not failure:
-            output.traceback_lines = []
+            output.traceback_lines, output.frames = [], []
             output.is_in_traceback, output.open_failure, output.last_frame, output.warning_until = True, None, "", 0
         elif wording.CHAINED.search(text):
             output.is_chained = True
@@ -137,6 +140,7 @@ class Story:
                 f"{package[1]} {whole[package.start(1) :]}" if package else f"own {whole[frame.end() :]}"
             )
             output.is_in_traceback, output.awaits_source = True, frame[0].startswith('File "')
+            output.frames += filter(None, [frame_in(text) or frame_in(whole)])
         elif not self._note_progress(output, number, text):
             self._continue(output, number, whole, text)
 
@@ -157,6 +161,7 @@ class Story:
             if before and (output.is_chained or "Caught " in before.text or output.open_failure is before):
                 failure.raised_from = before.origin
             failure.last_frame, output.last_frame = output.last_frame, ""
+            failure.frames, output.frames = output.frames, []
             self._by_line.update(dict.fromkeys(output.traceback_lines, failure))
             output.last_exception, output.traceback_lines = failure, []
             output.is_in_traceback = output.is_chained = output.is_ignored = False
@@ -165,8 +170,10 @@ class Story:
         self._by_line[failure.line] = failure
 
     def _continue(self, output: _RankOutput, number: int, whole: str, text: str) -> None:
-        if output.is_in_traceback and (output.awaits_source or "->" in whole):  # Jupyter points at one of several lines
+        if output.is_in_traceback and (output.awaits_source or "->" in whole or "❱" in whole):  # a pointer at a line
             output.last_frame, output.awaits_source = f"{output.last_frame[:_LONGEST_LINE]} {whole}", False
+            if output.frames:
+                output.frames[-1] = output.frames[-1]._replace(source=whole.strip())
         if (failure := output.open_failure) and number < failure.line + _LONGEST_MESSAGE:
             failure.lines[number], self._by_line[number] = text, failure
             if failure.text.endswith(":"):

@@ -1,0 +1,197 @@
+"""Advice for a module that can't be imported: from the checkout first, then from the tables, last from the index."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+from packaging.version import Version
+
+from accelenv.base.errors import BadInput
+from accelenv.diagnosis.advice import missing_names
+from accelenv.diagnosis.advice.clues import NAME, Clues
+from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
+from accelenv.knowledge import modules
+from accelenv.knowledge.names import canonical_name, package_name
+
+_MISSING = re.compile(
+    r"No module named ['\"\u2018]?([A-Za-z_][\w.]{0,120}(?<!\.))(?![\w/-])"
+    # A folder without __init__.py was imported in the package's place.
+    r"|cannot import name \S+ from '(\w{1,60})' \(unknown location\)",
+    re.ASCII,
+)
+_COMPILED = re.compile(r"(?:^|\.)_[A-Z]\w*$|(?:^|[._])(?:_?ext|cuda|cpp|cython|cy|cpu|gpu|kernels?|op)$|cython_|_cuda_")
+_ONLY_ON_UNIX = ("fcntl", "grp", "pwd", "resource", "termios", "pty", "readline", "_curses")
+_ASKED_TO_INSTALL = re.compile(
+    rf"pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?((?!git\+|https?:){NAME}(?<!\.)(?:\[[\w,-]{{1,60}}\])?"
+    r"(?:[<>=]=?[0-9][\w.]{0,20}(?<!\.))?)(?![\w/+:@-])"
+)
+
+
+def module_in(error: str) -> str | None:
+    found = _MISSING.search(error)
+    return found and (found[1] or found[2])
+
+
+def missing_module(clues: Clues) -> Advice | None:
+    if not (module := module_in(clues.evidence)):
+        return None
+    top, caller = module.partition(".")[0], clues.caller()
+    is_for_a_package = bool(caller and caller.package)
+    if advice := _of_python(clues, module) or missing_names.from_tables(clues):
+        return advice
+    if clues.known.root and not clues.is_installed(clues.distribution_of(module)):
+        with contextlib.suppress(BadInput, OSError):
+            if advice := _from_checkout(clues, module):
+                return advice
+    # Python names the first part that it can't find, so the package above it is there.
+    listed = modules.listed_part(module)
+    if module not in (top, listed):
+        return _part_of_a_package(clues, module)
+    reason = f"{caller.package if caller and is_for_a_package else 'the code'} imports {module}"
+    if caller and caller.package:
+        names = {*modules.distributions_of(module), canonical_name(top)}
+        for line in clues.optional_requirements(clues.distribution_of(caller.package)):
+            if package_name(line) in names:
+                wanted = re.sub(r"[ ()]", "", line)
+                return advice_from(clues, f"{caller.package} needs {top} for this.", remedy("add", reason, wanted))
+    if listed:
+        return _from_table(clues, module, reason)
+    if (advice := asked_for(clues)) or (advice := _not_on_the_index(clues, module)):
+        return advice
+    return _unknown(clues, module, is_for_a_package)
+
+
+def asked_for(clues: Clues) -> Advice | None:
+    """A package's own message says what to install."""
+    found = _ASKED_TO_INSTALL.search(clues.message)
+    if not found or package_name(found[1]) in ("pip", "e", "r"):
+        return None
+    caller = clues.caller()
+    who = caller.package if caller and caller.package else "the code"
+    kind = "constrain" if clues.is_installed(package_name(found[1])) and "[" not in found[1] else "add"
+    wanted = remedy(kind, f"{who} asks for it", found[1])  # type: ignore[arg-type]
+    return advice_from(clues, f"The message of {who} names the package that it needs.", wanted)
+
+
+def _of_python(clues: Clues, module: str) -> Advice | None:
+    top = module.partition(".")[0]
+    if modules.is_python_2_only(top):
+        return by_hand(f"`{top}` is a module of Python 2. Port the import to Python 3, or run it with Python 2.7.")
+    if not (span := modules.pythons_with(top)) or (module != top and top != "distutils"):
+        return None
+    first, last = span
+    if top in _ONLY_ON_UNIX and (clues.is_windows or not clues.frames):
+        return by_hand(f"Windows has no `{top}`. Run the code on Linux or in WSL, or guard the import.", "machine")
+    oldest, newest = modules.pythons_with("os") or span
+    if last != newest and (not clues.python or clues.python > Version(last)):
+        gone = f"3.{Version(last).minor + 1}"
+        reason = f"Python {gone} removed {top}"
+        remedies = [remedy("python", reason, f"<{gone}")]
+        if stand_in := {"distutils": "setuptools", "audioop": "audioop-lts"}.get(top):
+            remedies.insert(0, remedy("add", f"{reason}, and this brings it back", stand_in))
+        return advice_from(clues, f"{reason}.", *remedies)
+    if first != oldest:
+        return advice_from(clues, f"{top} is new in Python {first}.", remedy("python", f"it has {top}", f">={first}"))
+    return by_hand(
+        f"This Python was built or packaged without `{top}`. Install the system's package for it, such as python3-tk,"
+        " libffi-dev, liblzma-dev, libbz2-dev or libsqlite3-dev, and reinstall Python. Or take Python from conda or uv."
+    )
+
+
+def _from_checkout(clues: Clues, module: str) -> Advice | None:
+    from accelenv.diagnosis.advice.checkout import Checkout  # it takes long to import
+    from accelenv.repository.in_tree import REMEDY
+
+    assert clues.known.root
+    checkout, top = Checkout(clues.known.root, clues.project), module.partition(".")[0]
+    reason, folder = f"the code imports {module}", checkout.folder_with(module, clues.caller())
+    has_file = folder is not None and checkout.has_file_for(module, folder)
+    if not has_file and (builder := checkout.builder_of(module)):
+        return advice_from(clues, f"{module} is made by the repository's build.", remedy("build", reason, builder))
+    if module == top and (package := checkout.package_with(module)):
+        return advice_from(clues, f"{top} is the repository's own, in {package}.", remedy("build", reason, package))
+    if folder is not None and has_file and "unknown location" not in clues.evidence:
+        path = remedy("variable", f"{top} is in the folder {folder or '.'}", f"PYTHONPATH={folder or '.'}")
+        return advice_from(clues, f"{top} is the repository's own, and its folder isn't on Python's path.", path)
+    listed = (
+        None
+        if folder is not None and module != top
+        else checkout.remedy_from_its_lists([*modules.distributions_of(module), canonical_name(top)], reason)
+    )
+    if listed:
+        return advice_from(clues, f"{listed.reason[0].upper()}{listed.reason[1:]}.", listed)
+    if submodule := checkout.empty_submodule_for(module):
+        return by_hand(f"The submodule {submodule} is empty. {REMEDY}")
+    if folder is not None:
+        return by_hand(f"The repository's own {top} has no such module.", "program")
+    if not modules.distributions_of(module) and (own := checkout.misspelling_of(top)):
+        return by_hand(f"The repository has no {top}, but it has {own}.", "program")
+    return None
+
+
+def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
+    top = module.partition(".")[0]
+    if "is not a package" in clues.evidence:
+        return by_hand(
+            f"A file named {top}.py hides the package {top}. Rename that file, or run from the repository's top folder."
+        )
+    if _COMPILED.search(module):
+        return not_built(clues, module)
+    is_package = modules.distributions_of(module) or clues.is_installed(clues.distribution_of(module))
+    if is_package or top in {each.package for each in clues.frames}:
+        return missing_names.missing_name(clues) or missing_names.general_advice(clues, module)
+    return by_hand(
+        f"The {top} that Python found has no such part. If {top} is the repository's own, a package of the same name"
+        f" may hide it: uninstall that, and run `pip install -e .` in the repository or set PYTHONPATH to its top"
+        f" folder. Otherwise install the release of {top} that the repository names."
+    )
+
+
+def not_built(clues: Clues, module: str) -> Advice:
+    text = (
+        f"{module} is compiled code that was never built for this Python. Build it with `pip install"
+        " --no-build-isolation -e .` in the folder of its setup.py, with a compiler, and nvcc for GPU code."
+        " If it is installed, run from outside its source folder."
+    )
+    return by_hand(text)
+
+
+def _from_table(clues: Clues, module: str, reason: str) -> Advice:
+    package = modules.distributions_of(module)[0]
+    if present := next((each for each in modules.distributions_of(module) if each in clues.known.versions), None):
+        return missing_names.missing_name(clues) or by_hand(
+            f"{present} is installed, so another Python ran the code, or the package is damaged. Reinstall it."
+        )
+    why = f"{module} comes from the package {package}."
+    if not clues.known.root:
+        why += " If you have installed it, another Python ran the code: activate the project's environment."
+    return advice_from(clues, why, remedy("add", reason, package))
+
+
+def _not_on_the_index(clues: Clues, module: str) -> Advice | None:
+    if not (place := modules.advice_for(module)):
+        return None
+    if not place.startswith("git+"):
+        return by_hand(f"{module} isn't on the index. It comes with {place}.")
+    return by_hand(
+        f"The makers of {module} publish it at {place}, and a package of that name on the index may be another's."
+        " Install that address, or clone it and run `pip install -e .` there. If it is the repository's own, do that"
+        " in the repository's top folder."
+    )
+
+
+def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
+    """The name alone is no reason to install a stranger's code, so it is only put in words."""
+    own = f"run `pip install -e .` in the repository's top folder, or set PYTHONPATH to the folder that holds {module}"
+    if any(re.search(rf"[/\\]{re.escape(module)}[/\\]", each.file) for each in clues.frames if not each.package):
+        return by_hand(f"{module} seems to be the repository's own, as it is in the traceback's paths. So {own}.")
+    if _COMPILED.search(module):
+        return not_built(clues, module)
+    provider = clues.ask(lambda lookup: lookup.provider(module))
+    guess = provider.distribution if provider else canonical_name(module)
+    found = f"The index's {guess} has such a module" if provider else f"Its package may be named {guess}"
+    text = f"{found}, but a name proves nothing: check the project's instructions before you `pip install {guess}`."
+    if not clues.known.root and not is_for_a_package:
+        text += f" No checkout was at hand. If the module is the repository's own, {own}."
+    return by_hand(text)

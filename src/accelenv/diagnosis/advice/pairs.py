@@ -1,0 +1,60 @@
+"""Advice for a failure inside one installed package that uses another."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from accelenv.diagnosis.advice.clues import Clues
+from accelenv.diagnosis.advice.installing import Advice, advice_from, remedy
+from accelenv.model.remedy import Remedy
+
+if TYPE_CHECKING:
+    from accelenv.locking.lookup import Lookup
+
+
+def newer(clues: Clues, package: str, reason: str) -> Remedy:
+    if version := clues.version(package):
+        return remedy("constrain", reason, f"{package}>{version.public}")
+    return remedy("edit", reason, f"Upgrade {package}.")
+
+
+def as_of(clues: Clues, moved: str, kept: str) -> list[Remedy]:
+    """`moved` as it was when the installed `kept` came out, and then everything as it was. Only ever backwards."""
+    of_kept, of_moved = clues.version(kept), clues.version(moved)
+
+    def find(lookup: Lookup) -> list[Remedy]:
+        date = lookup.date_of(kept, of_kept.public) if of_kept else None
+        then = lookup.newest_on(moved, date) if date else None
+        if not then or (of_moved and Version(then) >= Version(of_moved.public)):
+            return []
+        reason = f"{kept} {of_kept} came out on {date}, when {moved} was at {then}"
+        return [remedy("constrain", reason, f"{moved}<={then}"), remedy("date", reason, str(date))]
+
+    return (clues.ask(find) or []) if of_kept else []
+
+
+def clash(clues: Clues, user: str, used: str, why: str) -> Advice:
+    back, forward = as_of(clues, used, user), newer(clues, user, f"{user} fails with this {used}")
+    if back:
+        return advice_from(clues, f"{why} {back[0].reason}.", back[0], forward, back[1])
+    if older_user := as_of(clues, user, used):
+        return advice_from(
+            clues, f"{why} {used} is older than {user}.", newer(clues, used, f"{user} is newer"), *older_user
+        )
+    same_time = remedy("edit", "", f"Install the {used} that was current when your {user} came out.")
+    return advice_from(clues, why, forward, same_time)
+
+
+def failure_between(clues: Clues) -> Advice | None:
+    """For an error while packages are imported, before the program has given them anything that could be wrong."""
+    frames = [each for each in clues.frames if not each.is_standard]
+    imports = [at for at, each in enumerate(frames) if each.package and each.function == "<module>"]
+    is_run = imports and frames[imports[-1]].file.endswith("__main__.py")
+    if not imports or is_run or not all(each.package for each in frames[imports[-1] :]):
+        return None
+    inner, *outer = clues.packages
+    if not outer:
+        return None
+    return clash(clues, outer[0], inner, f"Importing {outer[0]} fails inside {inner}.")

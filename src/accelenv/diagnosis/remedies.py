@@ -1,0 +1,128 @@
+"""From a log, and what else is known, to remedies. `explain`, `fix` and the report of a failed job all come here."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from accelenv.base import secrets
+from accelenv.diagnosis.advice import missing_modules, missing_names, pairs, rules
+from accelenv.diagnosis.advice.clues import Clues
+from accelenv.diagnosis.advice.installing import Advice, Blame, remedy
+from accelenv.diagnosis.causes import catalogue
+from accelenv.diagnosis.evidence import Evidence as Evidence
+from accelenv.diagnosis.explain import ranking, reading
+from accelenv.diagnosis.explain.phrases import shown_line
+from accelenv.diagnosis.explain.ranking import CERTAIN, Explanation, Match
+from accelenv.diagnosis.explain.story import LoggedFailure
+from accelenv.model.remedy import Remedy
+
+if TYPE_CHECKING:
+    from accelenv.model.lock import Lock
+    from accelenv.project.workspace import Workspace
+
+_BLAME_BY_TOPIC: dict[str, Blame] = {"machine": "machine", "containers": "machine", "programs": "program"}
+# What differs between two runs that fail alike.
+_VARYING = re.compile(
+    r"[^\s'\"(]*-packages[/\\]|0x[0-9a-f]{6,}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d[\d.,]*|/tmp/[\w.-]+|(?<=pid)[ =:]+\d+"
+)
+_OF_THE_MACHINE = re.compile(r"Connection|HTTP|URL|SSL|Timeout|Proxy|Permission|Memory|FileNotFound|GatedRepo")
+# The errors that another release of a package gives. Others, such as ValueError, are mostly about the input.
+_OF_A_RELEASE = {"AttributeError", "ImportError", "ModuleNotFoundError", "TypeError", "NameError", "SyntaxError"}
+
+
+class Verdict(NamedTuple):
+    remedies: list[Remedy]  # the likeliest first
+    blame: Blame
+    error: str  # the last error, without what differs between two runs that fail alike
+    packages: list[str]  # the distributions in the traceback, the innermost first
+
+
+def evidence_of(workspace: Workspace, lock: Lock) -> Evidence:
+    """For a project's locked environment."""
+    from accelenv.locking.lookup import Lookup
+
+    project = workspace.project
+    return Evidence(
+        project.root if project else None,
+        lock.distributions | {"python": lock.python_version},
+        Lookup.without_lease(workspace.home, workspace.sources),
+        project,
+        workspace.environ,
+        {name: tuple(needs) for name, needs in lock.requires.items()},
+    )
+
+
+def judge(log: str, evidence: Evidence) -> Verdict:
+    # The empty line keeps a log that happens to start like an archive or like JSON from being taken for one.
+    blocks = reading.blocks(io.BytesIO(b"\n" + log.encode(errors="replace")))
+    explanation = with_advice(ranking.explain(blocks), evidence)
+    last = explanation.ending[-1] if explanation.ending else None
+    remedies = [each for match in explanation.causes if not match.follows_from for each in _remedies_of(match)]
+    packages = _clues("", explanation, last, evidence).packages
+    error = _VARYING.sub("", explanation.last_error.text) if explanation.last_error else ""
+    return Verdict(list(dict.fromkeys(remedies)), _blame(explanation), error, packages)
+
+
+def with_advice(explanation: Explanation, evidence: Evidence) -> Explanation:
+    """Give each cause a fix for this user, and add the cause that only the evidence shows."""
+    causes, is_ordinary = [], explanation.is_ordinary_error
+    for match in explanation.causes:
+        clues = _clues(match.sighting.text, explanation, match.failure, evidence)
+        advice = None if match.follows_from else rules.advise(match.cause.id, clues)
+        if advice and advice.blame == "program":
+            is_ordinary = True
+        else:
+            causes.append(match._replace(advice=advice))
+    is_explained = any(each.failure in explanation.ending and each.weight >= CERTAIN for each in explanation.causes)
+    found = None if is_explained else next(_from_evidence(explanation, evidence), None)
+    if found and found.advice and found.advice.blame == "program":
+        is_ordinary = True
+    elif found:
+        causes = [found, *(each for each in causes if each.weight >= CERTAIN and each.cause is not found.cause)]
+        explanation = explanation._replace(has_unknown_exception=False)
+    return explanation._replace(causes=causes, is_ordinary_error=is_ordinary and not causes)
+
+
+def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Match]:
+    """A package that wraps an error often says what to install. Otherwise the first error of a chain tells most."""
+    ending = [each for each in explanation.ending if each.kind == "exception"]
+    questions: list[tuple[str, Callable[[Clues], Advice | None]]] = [
+        ("missing-module", missing_modules.missing_module),
+        ("removed-api", missing_names.missing_name),
+        ("packages-clash", pairs.failure_between),
+    ]
+    asked = [(each, _clues(secrets.for_strangers(each.text), explanation, each, evidence)) for each in reversed(ending)]
+    for cause, question in questions:
+        for failure, clues in asked:
+            if advice := question(clues):
+                yield Match(catalogue()[cause], CERTAIN, shown_line(failure.line, failure.text), None, failure, advice)
+
+
+def _clues(line: str, explanation: Explanation, failure: LoggedFailure | None, evidence: Evidence) -> Clues:
+    if failure is None:
+        return Clues(line, explanation.excerpt, evidence, message=line)
+    message = secrets.for_strangers("\n".join(failure.lines.values()))
+    return Clues(line, explanation.excerpt, evidence, failure.frames, message)
+
+
+def _remedies_of(match: Match) -> list[Remedy]:
+    if match.advice and match.advice.remedies:
+        return [each._replace(reason=each.reason or match.cause.title) for each in match.advice.remedies]
+    return [remedy("edit", match.cause.title, str(match.advice or match.cause.fix))]
+
+
+def _blame(explanation: Explanation) -> Blame:
+    if explanation.causes:
+        first = explanation.causes[0]
+        return (first.advice and first.advice.blame) or _BLAME_BY_TOPIC.get(first.cause.topic, "environment")
+    if not explanation.ending or (last := explanation.ending[-1]).kind != "exception":
+        return "unknown"
+    if _OF_THE_MACHINE.search(last.type):
+        return "machine"
+    if explanation.is_ordinary_error:
+        return "program"
+    innermost = next((each for each in reversed(last.frames) if not each.is_standard), None)
+    return "packages" if innermost and innermost.package else "unknown"
