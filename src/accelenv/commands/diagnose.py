@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from accelenv.diagnosis.evidence import Evidence
     from accelenv.diagnosis.explain.ranking import Explanation
     from accelenv.hardware.gpus import Gpus
+    from accelenv.model.lock import Lock
     from accelenv.project.projects import Project
     from accelenv.runtimes.native import NativeRuntime
 
-_SECONDS_FOR_THE_INDEX = 20
+_SECONDS_FOR_THE_INDEX = 30
 
 
 def examine(workspace: Workspace, python: str | None, target: str | None, deep_timeout: float | None) -> Facts:
@@ -144,17 +145,42 @@ def with_advice(explanation: Explanation, workspace: Workspace) -> Explanation:
 
 def _evidence(explanation: Explanation, workspace: Workspace) -> Evidence:
     from accelenv.diagnosis.evidence import Evidence
-    from accelenv.locking.lookup import Lookup
 
     project = _project_of(workspace)
-    frames = [frame for failure in explanation.ending for frame in failure.frames]
     evidence = Evidence(project=project, environ=workspace.environ, patience=_SECONDS_FOR_THE_INDEX)
-    if not explanation.ending:
-        return evidence
-    with contextlib.suppress(AccelenvError):  # broken settings must not stop a diagnosis
-        evidence = evidence._replace(lookup=Lookup.without_lease(workspace.home, workspace.sources))
-    folder = project.root if project else workspace.folder
+    frames = [frame for failure in explanation.ending for frame in failure.frames]
     own = [each.file for each in frames if not each.package and not each.is_standard]
-    if folder and any(os.path.isfile(folder / each) and (folder / each).is_relative_to(folder) for each in own):
+    folder = project.root if project else workspace.folder
+    if folder and any(_is_in(folder, each) for each in own):
         evidence = evidence._replace(root=folder)
+    with contextlib.suppress(AccelenvError):  # broken settings must not stop a diagnosis
+        sites = [each.file for each in frames if each.package]
+        if (
+            evidence.root
+            and project
+            and project.is_locked
+            and all(each.startswith(str(workspace.home.root)) for each in sites)
+        ):
+            lock = _likeliest_lock(workspace)
+            versions = lock.distributions | {"python": lock.python_version}
+            evidence = evidence._replace(versions=versions, requires=lock.requires)
+    with contextlib.suppress(AccelenvError):
+        if explanation.ending or explanation.causes:
+            from accelenv.diagnosis.index import Index
+
+            evidence = evidence._replace(lookup=Index.without_lease(workspace.home, workspace.sources))
     return evidence
+
+
+def _is_in(folder: Path, file: str) -> bool:
+    """Whether a traceback's file is one of this checkout's, so that the log is from here."""
+    return os.path.isfile(folder / file) and Path(os.path.normpath(folder / file)).is_relative_to(folder)
+
+
+def _likeliest_lock(workspace: Workspace) -> Lock:
+    from accelenv.diagnosis.doctor import collect
+    from accelenv.hardware import fit
+    from accelenv.hardware.system import this_system
+
+    target = fit.best_target(workspace.targets.values(), this_system(), collect.gpus_in_time(workspace.environ))[0]
+    return workspace.locks.for_machine(target.name, this_system().platform)

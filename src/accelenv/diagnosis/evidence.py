@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,5 +18,5 @@ class Evidence(NamedTuple):
     lookup: Lookup | None = None  # None when offline
     project: Project | None = None
     environ: Mapping[str, str] = {}
-    requires: Mapping[str, tuple[str, ...]] = {}  # for each distribution, those that it needs
+    requires: Mapping[str, Sequence[str]] = {}  # for each distribution, those that it needs
     patience: float | None = None  # the most seconds to wait for the index

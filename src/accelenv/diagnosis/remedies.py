@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from accelenv.base import secrets
 from accelenv.diagnosis.advice import missing_modules, missing_names, pairs, rules
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, Blame, remedy
+from accelenv.diagnosis.advice.installing import Advice, Blame
 from accelenv.diagnosis.causes import catalogue
 from accelenv.diagnosis.evidence import Evidence as Evidence
 from accelenv.diagnosis.explain import ranking, reading
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from accelenv.model.lock import Lock
     from accelenv.project.workspace import Workspace
 
+_LIKELY = 60  # a sign of less weight gives way to what the evidence shows
 _BLAME_BY_TOPIC: dict[str, Blame] = {"machine": "machine", "containers": "machine", "programs": "program"}
 # What differs between two runs that fail alike.
 _VARYING = re.compile(
@@ -42,16 +43,16 @@ class Verdict(NamedTuple):
 
 def evidence_of(workspace: Workspace, lock: Lock) -> Evidence:
     """For a project's locked environment."""
-    from accelenv.locking.lookup import Lookup
+    from accelenv.diagnosis.index import Index
 
     project = workspace.project
     return Evidence(
         project.root if project else None,
         lock.distributions | {"python": lock.python_version},
-        Lookup.without_lease(workspace.home, workspace.sources),
+        Index.without_lease(workspace.home, workspace.sources),
         project,
         workspace.environ,
-        {name: tuple(needs) for name, needs in lock.requires.items()},
+        lock.requires,
     )
 
 
@@ -60,7 +61,7 @@ def judge(log: str, evidence: Evidence) -> Verdict:
     blocks = reading.blocks(io.BytesIO(b"\n" + log.encode(errors="replace")))
     explanation = with_advice(ranking.explain(blocks), evidence)
     last = explanation.ending[-1] if explanation.ending else None
-    remedies = [each for match in explanation.causes if not match.follows_from for each in _remedies_of(match)]
+    remedies = [each for match in explanation.causes if not match.follows_from for each in match.remedies]
     packages = _clues("", explanation, last, evidence).packages
     error = _VARYING.sub("", explanation.last_error.text) if explanation.last_error else ""
     return Verdict(list(dict.fromkeys(remedies)), _blame(explanation), error, packages)
@@ -68,22 +69,44 @@ def judge(log: str, evidence: Evidence) -> Verdict:
 
 def with_advice(explanation: Explanation, evidence: Evidence) -> Explanation:
     """Give each cause a fix for this user, and add the cause that only the evidence shows."""
-    causes, is_ordinary = [], explanation.is_ordinary_error
+    causes, is_typo = [], False
     for match in explanation.causes:
         clues = _clues(match.sighting.text, explanation, match.failure, evidence)
-        advice = None if match.follows_from else rules.advise(match.cause.id, clues)
+        advice = None if match.follows_from else rules.advise(match.cause.id, clues, match.cause.cases.get(match.sign))
         if advice and advice.blame == "program":
-            is_ordinary = True
+            is_typo = True
         else:
             causes.append(match._replace(advice=advice))
-    is_explained = any(each.failure in explanation.ending and each.weight >= CERTAIN for each in explanation.causes)
+    is_explained = any(_explains(each, explanation) for each in causes) or is_typo or explanation.note
     found = None if is_explained else next(_from_evidence(explanation, evidence), None)
-    if found and found.advice and found.advice.blame == "program":
-        is_ordinary = True
+    if found and found.advice and found.advice.blame in ("program", "unknown"):
+        is_typo, explanation = found.advice.blame == "program", explanation._replace(note=found.advice.text)
     elif found:
-        causes = [found, *(each for each in causes if each.weight >= CERTAIN and each.cause is not found.cause)]
+        others = [each for each in causes if each.weight >= CERTAIN and each.cause is not found.cause]
+        # A message that names what failed to load settles an error that follows from it.
+        roots = [each for each in others if each.cause.topic == "packages" and found.cause.id == "packages-clash"]
+        causes = others if roots else [found, *others]
         explanation = explanation._replace(has_unknown_exception=False)
+    is_ordinary = is_typo or (explanation.is_ordinary_error and not _may_be_the_environment(explanation, evidence))
     return explanation._replace(causes=causes, is_ordinary_error=is_ordinary and not causes)
+
+
+def _explains(match: Match, explanation: Explanation) -> bool:
+    """Whether it accounts for the error that ended the run."""
+    is_in_ending = match.failure in explanation.ending or (match.failure is None and match.cause.topic == "installs")
+    return is_in_ending and (match.weight >= _LIKELY or bool(match.advice and match.advice.command))
+
+
+def _may_be_the_environment(explanation: Explanation, evidence: Evidence) -> bool:
+    """For an error of a type that a mistake in the program gives too."""
+    last = explanation.ending[-1]
+    clues = _clues(last.text, explanation, last, evidence)
+    innermost = clues.caller()
+    if missing_names.is_about_a_name(last.text) and not evidence.root:
+        return True
+    if not (innermost and innermost.package) or _OF_THE_MACHINE.search(last.type):
+        return False
+    return last.type in _OF_A_RELEASE and (len(clues.packages) > 1 or last.type != "TypeError")
 
 
 def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Match]:
@@ -95,6 +118,7 @@ def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Mat
         ("packages-clash", pairs.failure_between),
     ]
     asked = [(each, _clues(secrets.for_strangers(each.text), explanation, each, evidence)) for each in reversed(ending)]
+    asked = [(failure, clues) for failure, clues in asked if not failure.is_in_build]
     for cause, question in questions:
         for failure, clues in asked:
             if advice := question(clues):
@@ -108,16 +132,11 @@ def _clues(line: str, explanation: Explanation, failure: LoggedFailure | None, e
     return Clues(line, explanation.excerpt, evidence, failure.frames, message)
 
 
-def _remedies_of(match: Match) -> list[Remedy]:
-    if match.advice and match.advice.remedies:
-        return [each._replace(reason=each.reason or match.cause.title) for each in match.advice.remedies]
-    return [remedy("edit", match.cause.title, str(match.advice or match.cause.fix))]
-
-
 def _blame(explanation: Explanation) -> Blame:
     if explanation.causes:
         first = explanation.causes[0]
-        return (first.advice and first.advice.blame) or _BLAME_BY_TOPIC.get(first.cause.topic, "environment")
+        general = first.cause.blame or _BLAME_BY_TOPIC.get(first.cause.topic, "environment")
+        return (first.advice and first.advice.blame) or general  # type: ignore[return-value]
     if not explanation.ending or (last := explanation.ending[-1]).kind != "exception":
         return "unknown"
     if _OF_THE_MACHINE.search(last.type):

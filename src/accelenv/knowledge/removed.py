@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from accelenv.knowledge.tables import table
 
 
@@ -12,8 +14,23 @@ class Change(NamedTuple):
     has: str
     lacks: str
     names: dict[str, str]
-    newest_python: str = "4"
 
 
 def changes() -> list[Change]:
     return [Change(**row) for row in table("removed")["change"]]
+
+
+def newest_python(package: str, version: Version) -> str | None:
+    """The last Python that an old release has wheels for. None if the table doesn't limit it."""
+    rows: dict[str, str] = table("removed")["newest_python"].get(package, {})
+    return next((python for before, python in rows.items() if version < Version(before)), None)
+
+
+def home_of(name: str) -> str | None:
+    """The full name of a well-known class, which Python's messages give without its module."""
+    rows: dict[str, str] = table("removed")["classes"]
+    return next((f"{module}.{name}" for module, names in rows.items() if name in names.split()), None)
+
+
+def usual_module(alias: str) -> str:
+    return str(table("removed")["aliases"].get(alias, alias))

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from urllib.parse import unquote
 
 from packaging.version import Version
 
+from accelenv.diagnosis.advice import wheels
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, VERSION, Clues
-from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip
+from accelenv.diagnosis.advice.installing import (
+    PYTORCH_INDEX,
+    Advice,
+    advice_from,
+    by_hand,
+    command,
+    install,
+    pip,
+    remedy,
+)
 from accelenv.knowledge import torch_builds
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.cuda import OLDEST_GPU
@@ -22,13 +31,6 @@ _BUILD_TOOLS = {name: name for name in ("torch", "numpy", "packaging", "psutil",
     "wheel": "wheel",
 }
 _ALSO_NEEDED = {"flash-attn": ["torch", "packaging", "psutil", "ninja"]}  # from its README
-_PLACE = r"(?:git\+https://|file:///|\.{0,2}/)[\w./@+~%-]{1,300}(?=[\s`']|$)"
-_PINNED = rf"{NAME}(?:=={VERSION})?"
-# How uv, pip and poetry name what they are building. The last one before the error is the one that failed.
-_BEING_BUILT = re.compile(
-    rf"(?:Failed to (?:download and )?build:?|Collecting|Obtaining|Processing) [`']?(?:{NAME} ?@ )?({_PLACE}|{_PINNED})"
-    rf"|- Installing ({NAME}) \("
-)
 _FROM_PYTORCH = ("torch", *RELEASED_WITH_TORCH)
 _FIRST_CUDA_ON_CONDA_FORGE = Version("12")
 _CAPABILITY = (
@@ -37,18 +39,8 @@ _CAPABILITY = (
 )
 
 
-def _being_built(clues: Clues) -> str | None:
-    found = _BEING_BUILT.findall(clues.before_error) or _BEING_BUILT.findall(clues.log)
-    if not found:
-        return None
-    source = "".join(found[-1])
-    if source.startswith("file://"):
-        source = unquote(source.removeprefix("file://"))
-    return source if re.fullmatch(r"[\w./][\w./@+~:= -]*", source) else None
-
-
 def isolated_build(clues: Clues) -> Advice | None:
-    source, module = _being_built(clues), clues.find(r"No module named '(\w{1,60})")
+    source, module = clues.being_built, clues.find(r"No module named '(\w{1,60})")
     if source is None:
         return _without_isolation(clues) if module and module[1] == "torch" else None
     needed = _ALSO_NEEDED.get(package_name(source), [])
@@ -79,7 +71,7 @@ def _without_isolation(clues: Clues) -> Advice | None:
 def not_on_index(clues: Clues) -> Advice | None:
     found = clues.find(rf"(?:found for|the requirement|no version of) ({NAME})==({VERSION})")
     if not found:
-        return None
+        return wheels.not_found(clues)
     name, version = canonical_name(found[1]), Version(found[2])
     tag = version.local or ""
     if clues.project and name in _FROM_PYTORCH:
@@ -94,9 +86,12 @@ def not_on_index(clues: Clues) -> Advice | None:
     offered = [Version(each) for each in re.split(r",\s+", listed[1]) if re.fullmatch(VERSION, each)] if listed else []
     later = [each for each in offered if each > version and (each.local or "") == tag]
     if not later:
-        return None
+        return wheels.not_found(clues)
     why = f"The index has no {name} {version} for your Python and platform, and the next that it has is {min(later)}."
-    return install(clues, f"{why} Change the pin, or use an older Python.", f"{name}=={min(later)}")
+    for_pythons, remedies = wheels.with_wheels(clues, name, f"=={version.public}")
+    older = [each for each in remedies if each.changes[0].kind == "python"]
+    moved = remedy("constrain", f"the index has no {name} {version} for this Python", f"{name}=={min(later)}")
+    return advice_from(clues, f"{why} {for_pythons or 'Change the pin, or use an older Python.'}", moved, *older)
 
 
 def _from_pytorch_index(clues: Clues, pin: str, tag: str) -> Advice:
@@ -116,7 +111,7 @@ def _from_pytorch_index(clues: Clues, pin: str, tag: str) -> Advice:
 def fitting_nvcc(clues: Clues) -> Advice | None:
     cuda = _cuda_of_torch(clues)
     is_on_conda_forge = cuda is not None and cuda >= _FIRST_CUDA_ON_CONDA_FORGE
-    if clues.project and (is_on_conda_forge or cuda is None) and (source := _being_built(clues)):
+    if clues.project and (is_on_conda_forge or cuda is None) and (source := clues.being_built):
         return install(clues, f"accelenv builds {source} with the nvcc that fits the project's torch.", source)
     if cuda is None or clues.is_windows:
         return None
@@ -165,3 +160,19 @@ def torch_for_this_gpu(clues: Clues) -> Advice | None:
         options += ["--index-url", f"{PYTORCH_INDEX}/{tag}"]
     why += " Compiled add-ons must move with it."
     return install(clues, why, f"torch=={release}.*", *filter(None, add_ons), pip_options=options)
+
+
+def torch_without_gpu(clues: Clues) -> Advice | None:
+    if "Torch not compiled with CUDA" not in clues.evidence or clues.project:
+        return None
+    if clues.is_mac:
+        return by_hand(
+            "A Mac has no CUDA. Use the device `mps` or `cpu` where the code has `cuda` or `.cuda()`.", "machine"
+        )
+    index = ["--force-reinstall", "--index-url", f"{PYTORCH_INDEX}/cu128"]
+    why = (
+        "This torch is a CPU build. With an NVIDIA GPU, replace it by the CUDA build, using the pip of the Python that"
+        " failed. Without one, use the device `cpu`."
+    )
+    line = command(clues, [*pip(clues), "install", *index, "torch", *filter(clues.uses, RELEASED_WITH_TORCH)])
+    return None if clues.version("torch") else Advice(why, line)

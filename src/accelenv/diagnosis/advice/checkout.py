@@ -20,8 +20,6 @@ from accelenv.project.survey import files_of
 from accelenv.repository import dependencies, discovery, in_tree, instructions
 from accelenv.repository.own_modules import OwnModules
 
-_COMPILED_SOURCES = (".pyx", ".cu", ".cpp", ".cc", ".c")
-
 
 class Checkout:
     """Nothing of it is run. Any method raises BadInput for a dependency file that can't be read."""

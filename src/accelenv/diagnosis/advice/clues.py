@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote
 
 from packaging.version import Version
 
@@ -35,6 +36,13 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,60}"
 RELEASE = r"[0-9]{1,4}(?:\.[0-9]{1,4}){1,3}"
 VERSION = rf"{RELEASE}(?:\.post[0-9]{{1,3}})?(?:\+[a-z0-9]{{1,12}}(?:\.[0-9]{{1,3}}){{0,2}})?"
 
+_PLACE = r"(?:git\+https://|file:///|\.{0,2}/)[\w./@+~%-]{1,300}(?=[\s`']|$)"
+_PINNED = rf"{NAME}(?:=={VERSION})?"
+# How uv, pip and poetry name what they are building. The last one before the error is the one that failed.
+_BEING_BUILT = re.compile(
+    rf"(?:Failed to (?:download and )?build:?|Collecting|Obtaining|Processing) [`']?(?:{NAME} ?@ )?({_PLACE}|{_PINNED})"
+    rf"|- Installing ({NAME}) \("
+)
 _LARGEST_RECORD = 200_000
 _SITE = re.compile(r"(?<![\w./-])(/[\w./+@-]{1,300}?/(?:site|dist)-packages)/")
 # In order: a tool that calls another, as poetry and conda call pip, comes before it.
@@ -174,7 +182,26 @@ class Clues:
 
     @cached_property
     def is_windows(self) -> bool:
-        return bool(self.find(r"\b[A-Za-z]:\\|\\site-packages\\"))
+        return bool(
+            self.find(r"\b[A-Za-z]:\\|\\site-packages\\|win[-_]amd64")
+            or "\\" in "".join(each.file for each in self.frames)
+        )
+
+    @cached_property
+    def is_mac(self) -> bool:
+        return not self.is_windows and bool(
+            self.find(r"[\s\"(]/(?:Users|opt/homebrew|Library/Frameworks)/|macosx[-_]\d")
+        )
+
+    @cached_property
+    def being_built(self) -> str | None:
+        found = _BEING_BUILT.findall(self.before_error) or _BEING_BUILT.findall(self.log)
+        if not found:
+            return None
+        source = "".join(found[-1])
+        if source.startswith("file://"):
+            source = unquote(source.removeprefix("file://"))
+        return source if re.fullmatch(r"[\w./][\w./@+~:= -]*", source) else None
 
     @cached_property
     def conda(self) -> str | None:

@@ -7,27 +7,30 @@ import re
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, command, install, remedy
-from accelenv.diagnosis.advice.missing_names import missing_name
+from accelenv.diagnosis.advice.installing import Advice, advice_from, command, install, remedy, upgrade
+from accelenv.diagnosis.advice.missing_names import from_tables
 from accelenv.knowledge.names import ALL_TENSORFLOWS
-from accelenv.knowledge.removed import changes
+from accelenv.knowledge.removed import newest_python
 
 
 def other_numpy(clues: Clues) -> Advice | None:
-    if advice := missing_name(clues):
+    if advice := from_tables(clues):
         return advice
     if "numpy._core" in clues.evidence and "No module named" in clues.evidence:
         return install(
             clues, "The file was pickled under NumPy 2, which NumPy 1 reads from 1.26.1 on.", "numpy>=1.26.1"
         )
     numpy = clues.version("numpy")
-    is_about_numpy_2 = clues.find(r"NumPy 1\.x|_ARRAY_API|NumPy 2\.0|Expected 96 from C header, got 88|0x2000000")
+    is_about_numpy_2 = clues.find(
+        r"Numpy is not available|NumPy 1\.x|_ARRAY_API|NumPy 2\.0|Expected 96 from C header, got 88|0x2000000"
+    )
+    if clues.find(r"Expected (?:88|96) from C header, got 80|against API version 0x\w+ but this version of numpy is"):
+        return upgrade(clues, "A package was built for a newer NumPy than this one.", "numpy")
     if not (numpy.major >= 2 if numpy else is_about_numpy_2):
         return None
     caller = clues.caller(outside="numpy")
     culprit = caller.package if caller and caller.package else "A package"
-    numpy_2 = next(each for each in changes() if (each.package, each.lacks) == ("numpy", "2.0.0"))
-    if clues.python and clues.python > Version(numpy_2.newest_python) and not clues.project:
+    if clues.python and clues.python > Version(newest_python("numpy", Version("1.26")) or "3") and not clues.project:
         return Advice(f"{culprit} needs NumPy 1, which has no wheels for Python {clues.python}. Upgrade that package.")
     return install(clues, f"{culprit} was built for NumPy 1.", "numpy<2")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement as Pep508
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice.clues import Clues
@@ -65,6 +65,7 @@ def by_hand(text: str, blame: Blame | None = None) -> Advice:
 
 def advice_from(clues: Clues, why: str, *remedies: Remedy, pip_options: Sequence[str] = ()) -> Advice:
     """The first remedy becomes the command, and the next two are offered in words."""
+    remedies = tuple(each._replace(changes=tuple(_fitted(clues, one) for one in each.changes)) for each in remedies)
     words, steps = _carrying_out(clues, remedies[0], pip_options)
     others = [" and ".join(map(_in_words, each.changes)) for each in remedies[1:3]]
     instead = f"Failing that, {', or '.join(others)}." if others else ""
@@ -72,9 +73,22 @@ def advice_from(clues: Clues, why: str, *remedies: Remedy, pip_options: Sequence
 
 
 def install(clues: Clues, why: str, *requirements: str, pip_options: Sequence[str] = ()) -> Advice:
-    """A package that is there gets a constraint, and any other is added."""
-    changes = (Change("constrain" if clues.is_installed(package_name(each)) else "add", each) for each in requirements)
+    changes = (Change("add" if each == package_name(each) else "constrain", each) for each in requirements)
     return advice_from(clues, why, Remedy(tuple(changes), _first_sentence(why)), pip_options=pip_options)
+
+
+def _is_upgrade(change: Change) -> bool:
+    return change.kind == "constrain" and change.value == package_name(change.value)
+
+
+def _fitted(clues: Clues, change: Change) -> Change:
+    """A constraint with no bound asks for a newer release, and one on a package that isn't there has to add it."""
+    if change.kind != "constrain":
+        return change
+    if clues.known.versions and not clues.is_installed(package_name(change.value)):
+        return change._replace(kind="add")
+    version = clues.version(change.value) if _is_upgrade(change) else None
+    return change._replace(value=f"{change.value}>{version.public}") if version else change
 
 
 def _first_sentence(text: str) -> str:
@@ -82,6 +96,8 @@ def _first_sentence(text: str) -> str:
 
 
 def _in_words(change: Change) -> str:
+    if _is_upgrade(change):
+        return f"upgrade {change.value}"
     if change.kind == "edit":
         return change.value[0].lower() + change.value[1:].removesuffix(".")
     return {
@@ -90,7 +106,7 @@ def _in_words(change: Change) -> str:
         "extra": "install the project's extra `{}`",
         "date": "take every package as it was on {}",
         "python": "use Python {}",
-        "conda": "install `{}` from conda-forge",
+        "conda": "install `{}` from conda-forge, or with the system's package manager",
         "build": "build and install the package in `{}`",
         "variable": "set {}",
     }[change.kind].format(python_for(change.value) if change.kind == "python" else change.value)
@@ -99,8 +115,9 @@ def _in_words(change: Change) -> str:
 def _carrying_out(clues: Clues, chosen: Remedy, pip_options: Sequence[str]) -> tuple[list[str], list[str]]:
     """The sentences for what has no command, and the commands for the rest."""
     words, steps = [], []
-    requirements = [each.value for each in chosen.changes if each.kind in ("add", "constrain")]
-    for change in (each for each in chosen.changes if each.kind not in ("add", "constrain")):
+    together = [each for each in chosen.changes if each.kind in ("add", "constrain") and not _is_upgrade(each)]
+    requirements = [each.value for each in together]
+    for change in (each for each in chosen.changes if each not in together):
         if step := _step(clues, change):
             steps.append(step)
         else:
@@ -115,6 +132,10 @@ def _carrying_out(clues: Clues, chosen: Remedy, pip_options: Sequence[str]) -> t
 def _step(clues: Clues, change: Change) -> str | None:
     kind, value = change
     tool = clues.tool()
+    if kind == "constrain":
+        return upgrade(clues, "", value).command
+    if kind == "conda" and tool != "pixi" and not (clues.project or clues.conda):
+        return None
     if kind == "variable":
         return f'set "{value}"' if clues.is_windows else f"export {shlex.quote(value)}"
     if kind == "conda":
@@ -136,7 +157,11 @@ def _step(clues: Clues, change: Change) -> str | None:
 
 def python_for(specifier: str) -> str:
     """The newest that an upper bound allows, and otherwise the oldest that is still common."""
-    allowed = list(SpecifierSet(specifier).filter(f"3.{minor}" for minor in range(5, 20)))
+    try:
+        bounds = SpecifierSet(specifier)
+    except InvalidSpecifier:
+        return specifier
+    allowed = [f"3.{minor}" for minor in range(3, 20) if f"3.{minor}" in bounds or f"3.{minor}.99" in bounds]
     if "<" in specifier or "==" in specifier:
         return allowed[-1] if allowed else specifier
     return next((each for each in allowed if len(each) > 3), specifier)

@@ -8,7 +8,7 @@ import re
 from packaging.version import Version
 
 from accelenv.base.errors import BadInput
-from accelenv.diagnosis.advice import missing_names
+from accelenv.diagnosis.advice import missing_names, own_builds
 from accelenv.diagnosis.advice.clues import NAME, Clues
 from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
 from accelenv.knowledge import modules
@@ -20,8 +20,15 @@ _MISSING = re.compile(
     r"|cannot import name \S+ from '(\w{1,60})' \(unknown location\)",
     re.ASCII,
 )
-_COMPILED = re.compile(r"(?:^|\.)_[A-Z]\w*$|(?:^|[._])(?:_?ext|cuda|cpp|cython|cy|cpu|gpu|kernels?|op)$|cython_|_cuda_")
+_USUAL_FOLDERS = """app common config configs core data dataset lib libs model models module modules network networks scripts
+src tasks tools train training util utils""".split()  # noqa: SIM905
 _ONLY_ON_UNIX = ("fcntl", "grp", "pwd", "resource", "termios", "pty", "readline", "_curses")
+_NAMED = re.compile(
+    rf"PackageNotFoundError: (?:No package metadata was found for )?({NAME})$|The '({NAME})[^']*' distribution was not found"
+    rf"|Missing optional dependency '({NAME})'|Error: .*?(?i:please install|requires the) [`'\"]?({NAME})(?<!\.)"
+    rf"|Error: [`'\"]?({NAME})[`'\"]? is (?:not installed|required)"
+)
+_WANTS_A_PACKAGE = re.compile(r"ImportError|NotFoundError|NotInstalled|(?i:not (?:installed|available|found)|requires)")
 _ASKED_TO_INSTALL = re.compile(
     rf"pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?((?!git\+|https?:){NAME}(?<!\.)(?:\[[\w,-]{{1,60}}\])?"
     r"(?:[<>=]=?[0-9][\w.]{0,20}(?<!\.))?)(?![\w/+:@-])"
@@ -35,7 +42,7 @@ def module_in(error: str) -> str | None:
 
 def missing_module(clues: Clues) -> Advice | None:
     if not (module := module_in(clues.evidence)):
-        return None
+        return _named_by_the_message(clues)
     top, caller = module.partition(".")[0], clues.caller()
     is_for_a_package = bool(caller and caller.package)
     if advice := _of_python(clues, module) or missing_names.from_tables(clues):
@@ -64,7 +71,7 @@ def missing_module(clues: Clues) -> Advice | None:
 
 def asked_for(clues: Clues) -> Advice | None:
     """A package's own message says what to install."""
-    found = _ASKED_TO_INSTALL.search(clues.message)
+    found = _ASKED_TO_INSTALL.search(clues.message) if _WANTS_A_PACKAGE.search(clues.evidence) else None
     if not found or package_name(found[1]) in ("pip", "e", "r"):
         return None
     caller = clues.caller()
@@ -74,11 +81,29 @@ def asked_for(clues: Clues) -> Advice | None:
     return advice_from(clues, f"The message of {who} names the package that it needs.", wanted)
 
 
+def _named_by_the_message(clues: Clues) -> Advice | None:
+    if advice := asked_for(clues):
+        return advice
+    found = _NAMED.search(clues.evidence)
+    name = next(filter(None, found.groups()), "") if found else ""
+    package = next(iter(modules.distributions_of(name.replace("-", "_"))), None)
+    if package is None and any(canonical_name(name) in each for each in modules.known_modules().values()):
+        package = canonical_name(name)
+    if package:
+        return advice_from(clues, f"The code needs {name}.", remedy("add", "the code asks for it", package))
+    if name and "NotFound" in clues.evidence:
+        return by_hand(
+            f"{name} isn't installed. If it is the repository's own, run `pip install -e .` in its top folder."
+        )
+    return None
+
+
 def _of_python(clues: Clues, module: str) -> Advice | None:
-    top = module.partition(".")[0]
+    top = module.partition(".")[0].replace("pyaudioop", "audioop")  # the name under which pydub tries again
+    module = top if "." not in module else module
     if modules.is_python_2_only(top):
         return by_hand(f"`{top}` is a module of Python 2. Port the import to Python 3, or run it with Python 2.7.")
-    if not (span := modules.pythons_with(top)) or (module != top and top != "distutils"):
+    if not (span := modules.pythons_with(top)) or module != top:
         return None
     first, last = span
     if top in _ONLY_ON_UNIX and (clues.is_windows or not clues.frames):
@@ -136,25 +161,18 @@ def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
         return by_hand(
             f"A file named {top}.py hides the package {top}. Rename that file, or run from the repository's top folder."
         )
-    if _COMPILED.search(module):
-        return not_built(clues, module)
+    if own_builds.COMPILED.search(module):
+        return own_builds.not_built(module)
     is_package = modules.distributions_of(module) or clues.is_installed(clues.distribution_of(module))
-    if is_package or top in {each.package for each in clues.frames}:
-        return missing_names.missing_name(clues) or missing_names.general_advice(clues, module)
+    if (is_package or top in {each.package for each in clues.frames}) and (advice := missing_names.missing_name(clues)):
+        return advice
+    if top == "transformers_modules":
+        return by_hand("transformers names a model's code after its folder. Give an absolute path with no dot in it.")
     return by_hand(
         f"The {top} that Python found has no such part. If {top} is the repository's own, a package of the same name"
         f" may hide it: uninstall that, and run `pip install -e .` in the repository or set PYTHONPATH to its top"
         f" folder. Otherwise install the release of {top} that the repository names."
     )
-
-
-def not_built(clues: Clues, module: str) -> Advice:
-    text = (
-        f"{module} is compiled code that was never built for this Python. Build it with `pip install"
-        " --no-build-isolation -e .` in the folder of its setup.py, with a compiler, and nvcc for GPU code."
-        " If it is installed, run from outside its source folder."
-    )
-    return by_hand(text)
 
 
 def _from_table(clues: Clues, module: str, reason: str) -> Advice:
@@ -186,12 +204,15 @@ def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
     own = f"run `pip install -e .` in the repository's top folder, or set PYTHONPATH to the folder that holds {module}"
     if any(re.search(rf"[/\\]{re.escape(module)}[/\\]", each.file) for each in clues.frames if not each.package):
         return by_hand(f"{module} seems to be the repository's own, as it is in the traceback's paths. So {own}.")
-    if _COMPILED.search(module):
-        return not_built(clues, module)
+    if own_builds.COMPILED.search(module):
+        return own_builds.not_built(module)
+    if module in _USUAL_FOLDERS:
+        return by_hand(f"{module} is most likely a folder of the repository. Start from its top folder, or {own}.")
     provider = clues.ask(lambda lookup: lookup.provider(module))
     guess = provider.distribution if provider else canonical_name(module)
     found = f"The index's {guess} has such a module" if provider else f"Its package may be named {guess}"
     text = f"{found}, but a name proves nothing: check the project's instructions before you `pip install {guess}`."
     if not clues.known.root and not is_for_a_package:
         text += f" No checkout was at hand. If the module is the repository's own, {own}."
-    return by_hand(text)
+    # With no frame, no checkout and no such package, nothing speaks for one cause above another.
+    return by_hand(text, None if provider or clues.frames or clues.known.root else "unknown")

@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from accelenv.diagnosis.advice import pairs
+from accelenv.diagnosis.advice import own_builds, pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
-from accelenv.knowledge.removed import changes
-from accelenv.model.remedy import Change, Remedy
+from accelenv.knowledge.removed import changes, home_of, newest_python, usual_module
 
 if TYPE_CHECKING:
-    from accelenv.locking.lookup import Lookup
+    from accelenv.locking.lookup import Bound, Lookup
 
 _DOTTED = r"['`]?([A-Za-z_][\w.]{0,120}(?<!\.))['`]?"
 _OF_A_CLASS = re.compile(rf"(?:type object {_DOTTED}|{_DOTTED} object) has no attribute {_DOTTED}", re.ASCII)
@@ -36,6 +35,9 @@ _BUILT_IN = {
     "bytes",
     "Namespace",
 }
+# Python suggests the nearest name. One with another first letter is seldom what was meant.
+_MISSPELT = re.compile(r"(?:attribute|name) '(\w)\w*'.*Did you mean: '(?i:\1)")
+_OFTEN_OWN = ("datasets", "evaluate")
 _MOST_PACKAGES = 3  # in which a class or a function is sought
 
 
@@ -68,54 +70,142 @@ def is_about_a_name(error: str) -> bool:
 
 def missing_name(clues: Clues) -> Advice | None:
     """Its blame is "program" for a name that no release ever had."""
-    return from_tables(clues) or clues.ask(lambda lookup: _from_releases(clues, lookup))
+    if not is_about_a_name(clues.evidence):
+        return None
+    return from_tables(clues) or _from_releases(clues) or _without_a_bound(clues)
 
 
 def from_tables(clues: Clues) -> Advice | None:
     full, short = list(names_in(clues.evidence)), _short_name(clues.evidence)
     for change in changes():
         for name, new_name in change.names.items():
-            if name not in full and not (short and f".{name}".endswith(f".{short}")):
+            if not any(_is_same(name, each) for each in full) and not (short and name.endswith(f".{short}")):
                 continue
             has, lacks, installed = Version(change.has), Version(change.lacks), clues.version(change.package)
+            installed = clues.python if change.package == "python" else installed
             if installed and (installed < lacks if has < lacks else installed > lacks):
                 continue  # the release has the name, or lacks it for another reason
             specifier = f">={has}" if has > lacks else f"<{lacks.major}.{lacks.minor}"
-            return _advice(clues, change.package, name, specifier, has, new_name, Version(change.newest_python))
+            if has < lacks and has.release[:2] == lacks.release[:2]:
+                specifier = f"<{lacks}"
+            return _advice(clues, change.package, name, specifier, has, new_name)
     return None
 
 
-def _from_releases(clues: Clues, lookup: Lookup) -> Advice | None:
+def _is_same(listed: str, missing: str) -> bool:
+    """What is in a module that has gone has gone too."""
+    return f"{missing}.".startswith(f"{listed}.") if "." in listed else missing == listed
+
+
+def _from_releases(clues: Clues) -> Advice | None:
+    found = clues.ask(lambda lookup: _bound(clues, lookup))
+    if not found:
+        return None
+    package, name, lacking, bound = found
+    if bound is None:
+        return by_hand(f"No release of {package} has {_shown(name)}.", "program")
+    is_gone = "<" in bound.specifier
+    moved = clues.ask(lambda lookup: lookup.moved_to(package, lacking, name)) if is_gone and "(" not in name else ""
+    is_public = moved and not re.search(r"\.(_|src\.)", moved)
+    advice = _advice(
+        clues, package, name, bound.specifier, Version(bound.version), moved if moved and is_public else ""
+    )
+    date = [remedy("date", f"{package} {bound.version} has {name}", str(bound.date))] if bound.date and is_gone else []
+    return advice._replace(remedies=[*advice.remedies, *date])
+
+
+def _bound(clues: Clues, lookup: Lookup) -> tuple[str, str, str, Bound | None] | None:
+    """The package, the name in full, the release that lacks it, and the nearest that has it, if any ever had."""
     for package, name in _candidates(clues, lookup):
         installed = clues.version(package)
-        version = installed.public if installed else ""
+        version = installed.public if installed else lookup.newest_on(package, clues.today)
+        if not version:
+            continue
         bound = lookup.nearest(package, version, [name])
         if bound and bound.specifier and (not installed or Version(bound.version) != Version(version)):
-            lacking = version or lookup.newest_on(package, clues.today) or ""
-            moved = lookup.moved_to(package, lacking, name) if "<" in bound.specifier and "(" not in name else ""
-            advice = _advice(clues, package, name, bound.specifier, Version(bound.version), moved)
-            if bound.date:
-                date = remedy("date", f"{package} {bound.version} has {name}", str(bound.date))
-                advice = advice._replace(remedies=[*advice.remedies, *([date] if "<" in bound.specifier else [])])
-            return advice
-        caller = clues.caller(outside=name.partition(".")[0])
-        newest = version or lookup.newest_on(package, clues.today)
-        is_own_use = caller is not None and caller.package is None
-        if not bound and newest and (is_own_use or not clues.frames) and lookup.missing(package, newest, [name]):
-            return by_hand(f"No release of {package} has {_shown(name)}.", "program")
+            return package, name, version, bound
+        # Without the environment's versions, the module may be a fork, or a file of the same name.
+        is_sure = bool(clues.known.versions or _MISSPELT.search(clues.evidence)) or _is_a_typo(
+            lookup, package, version, name
+        )
+        if (
+            not bound
+            and is_sure
+            and not _is_used_by_a_package(clues, name)
+            and lookup.missing(package, version, [name])
+        ):
+            return package, name, version, None
     return None
+
+
+def _is_a_typo(lookup: Lookup, package: str, version: str, name: str) -> bool:
+    """Whether the release has the name with two neighbouring letters swapped, or with one less."""
+    owner, _, last = name.rpartition(".")
+    swapped = (last[:at] + last[at + 1] + last[at] + last[at + 2 :] for at in range(len(last) - 1))
+    shorter = (last[:at] + last[at + 1 :] for at in range(len(last)))
+    near = [f"{owner}.{each}" for each in (*swapped, *shorter) if each.isidentifier()]
+    return any(lookup.answers(package, version, near).values())
+
+
+def _is_used_by_a_package(clues: Clues, name: str) -> bool:
+    caller = clues.caller(outside=name.partition(".")[0])
+    return bool(caller and caller.package)
+
+
+def _without_a_bound(clues: Clues) -> Advice | None:
+    """Where the releases couldn't be asked, or don't tell."""
+    if advice := own_builds.missing_part(clues):
+        return advice
+    name = next((each for each in names_in(clues.evidence) if _is_of_a_package(clues, each)), None)
+    if name is None:
+        return _between_packages(clues)
+    if _MISSPELT.search(clues.evidence) and not _is_used_by_a_package(clues, name):
+        return by_hand("The name is misspelt.", "program")
+    package, caller = clues.distribution_of(name), clues.caller(outside=name.partition(".")[0])
+    text = f"This {package} has no {name}."
+    if caller and caller.package:
+        return pairs.clash(clues, clues.distribution_of(caller.package), package, f"{text} {caller.package} uses it.")
+    if not caller and clues.packages:
+        return by_hand(f"{text} It asks for that itself, so its files are of several releases. Reinstall {package}.")
+    return by_hand(
+        f"{text} Install the release of {package} that the repository names, or the one of its time: an older one for"
+        f" old code, and otherwise upgrade {package}. If you wrote the line, check its spelling.",
+        "packages",
+    )
+
+
+def _between_packages(clues: Clues) -> Advice | None:
+    """One installed package passes a keyword that another doesn't take. Arguments passed on may be the user's."""
+    caller = clues.caller()
+    is_keyword = _KEYWORD.search(clues.evidence) and not re.search(r"(forward|call__|call)\(\)", clues.evidence)
+    if not (is_keyword and caller and caller.package and caller.source) or "*" in caller.source:
+        return None
+    user = clues.distribution_of(caller.package)
+    text = f"{user} passes an argument that the installed release of another package doesn't take."
+    older = remedy("edit", "", f"Install the package that it calls as it was when your {user} came out.")
+    return advice_from(clues, text, remedy("constrain", f"{user} calls another release", user), older)._replace(
+        blame="packages"
+    )
+
+
+def _is_of_a_package(clues: Clues, name: str) -> bool:
+    """Whether its module is known to be an installed package, and not a file of that name."""
+    top = name.partition(".")[0]
+    if re.search(r"' \((?!unknown)(?![^)]*-packages)[^)]*[/\\]|consider renaming", clues.evidence):
+        return False
+    if re.search(rf"-packages[/\\]+{top}\b", clues.evidence) or any(each.package == top for each in clues.frames):
+        return True
+    if clues.known.versions:
+        return clues.is_installed(clues.distribution_of(name))
+    return bool(modules.distributions_of(name)) and top not in _OFTEN_OWN
 
 
 def _candidates(clues: Clues, lookup: Lookup) -> Iterator[tuple[str, str]]:
     """Each with its distribution. Only a package that is known to be installed is asked about."""
     in_traceback = [each.package for each in reversed(clues.frames) if each.package]
-    for name in names_in(clues.evidence):
-        top = name.partition(".")[0]
-        is_elsewhere = re.search(r"' \((?!unknown)(?![^)]*-packages)[^)]*[/\\]", clues.evidence)
-        is_in_site = re.search(rf"-packages[/\\]+{top}\b", clues.evidence) or top in in_traceback
-        package = clues.distribution_of(name)
-        if not is_elsewhere and (is_in_site or modules.distributions_of(name) or clues.is_installed(package)):
-            yield package, name
+    yield from (
+        (clues.distribution_of(each), each) for each in names_in(clues.evidence) if _is_of_a_package(clues, each)
+    )
     if not (short := _short_name(clues.evidence)):
         return
     owner, rest = re.fullmatch(r"(\w+)(.*)", short).groups()  # type: ignore[union-attr]
@@ -124,7 +214,7 @@ def _candidates(clues: Clues, lookup: Lookup) -> Iterator[tuple[str, str]]:
         if not called:
             return
         owner = called[0]
-    imported = clues.imported_names()
+    imported = [*clues.imported_names(), *_named_in_source(clues), *filter(None, [home_of(owner)])]
     if exact := next((each for each in imported if each.endswith(f".{owner}")), None):
         yield clues.distribution_of(exact), exact + rest
         return
@@ -144,15 +234,26 @@ def _candidates(clues: Clues, lookup: Lookup) -> Iterator[tuple[str, str]]:
             return
 
 
+def _named_in_source(clues: Clues) -> Iterator[str]:
+    """The calls in the failing line of the user's code whose module is plain, as in `gr.Image(`."""
+    own = [each for each in clues.frames if not each.package and not each.is_standard]
+    for alias, rest in re.findall(r"(?<![\w.])(\w+)(\.[\w.]+)\(", own[-1].source if own else "", re.ASCII):
+        if modules.distributions_of(name := usual_module(alias) + rest):
+            yield name
+
+
 def _shown(name: str) -> str:
     function, _, keyword = name.removesuffix("=)").partition("(")
     return f"the argument `{keyword}` of {function}" if keyword else name
 
 
-def _advice(
-    clues: Clues, package: str, name: str, specifier: str, has: Version, new_name: str, python: Version | None = None
-) -> Advice:
-    """`has` is the nearest release with the name, and `python` the newest that it has wheels for."""
+def _advice(clues: Clues, package: str, name: str, specifier: str, has: Version, new_name: str) -> Advice:
+    """`has` is the nearest release with the name."""
+    if package == "python":
+        word = "is new in" if specifier.startswith(">") else "was removed in"
+        reason = f"{name} {word} Python {specifier.lstrip('<>=')}"
+        edit = [remedy("edit", reason, f"Use `{new_name}` in its place.")] if new_name else []
+        return advice_from(clues, f"{reason}.", remedy("python", reason, specifier), *edit)
     bound, caller = specifier.lstrip("<>="), clues.caller(outside=name.partition(".")[0])
     user = clues.distribution_of(caller.package) if caller and caller.package else None
     if specifier.startswith(">"):
@@ -169,26 +270,17 @@ def _advice(
         why += f" torch has to go back with {package}."
         others = [each for each in RELEASED_WITH_TORCH if each != package and clues.uses(each)]
         pins += [f"torch=={torch}.*", *filter(None, (release_for(each, Version(torch)) for each in others))]
-    is_there = clues.is_installed(package) or not clues.known.versions
-    back = Remedy(tuple(Change("constrain" if is_there else "add", each) for each in pins), reason)
-    if python and clues.python and clues.python > python and not clues.project:  # a project's Python follows by itself
-        why += f" Going back to {package} {has} needs Python {python}, and yours is {clues.python}."
-        back = back._replace(changes=(Change("edit", f"Make an environment with Python {python} and `{pins[0]}`."),))
+    back, python = remedy("constrain", reason, *pins), newest_python(package, has)
     remedies = [back]
+    if python and not clues.project and not clues.python:  # a project's Python follows by itself
+        why += f" {package} {has} has wheels up to Python {python}."
+    elif python and not clues.project and clues.python and clues.python > Version(python):
+        why += f" Going back to {package} {has} needs Python {python}, and yours is {clues.python}."
+        remedies = [remedy("edit", reason, f"Make an environment with Python {python} and `{pins[0]}`.")]
     if user and user != package:
         why += f" {user} still uses it."
-        remedies.append(pairs.newer(clues, user, reason))
+        remedies.append(remedy("constrain", reason, user))
     if new_name:
         place = f"In {caller}" if caller else "In the code"
         remedies.append(remedy("edit", reason, f"{place}, use `{new_name}` in place of `{name}`."))
     return advice_from(clues, why, *remedies)
-
-
-def general_advice(clues: Clues, name: str) -> Advice:
-    """Where the releases couldn't be asked, or don't tell."""
-    top = name.partition(".")[0]
-    package, caller = clues.distribution_of(name), clues.caller(outside=top)
-    text = f"The code was written for another release of {package}, and no release with {name} was found."
-    if caller and caller.package:
-        return pairs.clash(clues, clues.distribution_of(caller.package), package, text)
-    return by_hand(f"{text} Install the {package} that the repository names, or the one of its time.", "packages")

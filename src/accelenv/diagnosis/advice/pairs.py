@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
@@ -13,11 +14,8 @@ from accelenv.model.remedy import Remedy
 if TYPE_CHECKING:
     from accelenv.locking.lookup import Lookup
 
-
-def newer(clues: Clues, package: str, reason: str) -> Remedy:
-    if version := clues.version(package):
-        return remedy("constrain", reason, f"{package}>{version.public}")
-    return remedy("edit", reason, f"Upgrade {package}.")
+# Importing may also fail for a file, a variable or the network, which other releases won't cure.
+_OF_A_RELEASE = re.compile(r"\b(?:Attribute|Import|Type|Name|Syntax|Value|Runtime|Assertion|System|Pydantic\w+)Error")
 
 
 def as_of(clues: Clues, moved: str, kept: str) -> list[Remedy]:
@@ -36,13 +34,12 @@ def as_of(clues: Clues, moved: str, kept: str) -> list[Remedy]:
 
 
 def clash(clues: Clues, user: str, used: str, why: str) -> Advice:
-    back, forward = as_of(clues, used, user), newer(clues, user, f"{user} fails with this {used}")
+    back, forward = as_of(clues, used, user), remedy("constrain", f"{user} fails with this {used}", user)
     if back:
         return advice_from(clues, f"{why} {back[0].reason}.", back[0], forward, back[1])
     if older_user := as_of(clues, user, used):
-        return advice_from(
-            clues, f"{why} {used} is older than {user}.", newer(clues, used, f"{user} is newer"), *older_user
-        )
+        catching_up = remedy("constrain", f"{used} is older than {user}", used)
+        return advice_from(clues, f"{why} {catching_up.reason}.", catching_up, *older_user)
     same_time = remedy("edit", "", f"Install the {used} that was current when your {user} came out.")
     return advice_from(clues, why, forward, same_time)
 
@@ -51,10 +48,22 @@ def failure_between(clues: Clues) -> Advice | None:
     """For an error while packages are imported, before the program has given them anything that could be wrong."""
     frames = [each for each in clues.frames if not each.is_standard]
     imports = [at for at, each in enumerate(frames) if each.package and each.function == "<module>"]
+    if not _OF_A_RELEASE.search(clues.evidence):
+        return None
     is_run = imports and frames[imports[-1]].file.endswith("__main__.py")
     if not imports or is_run or not all(each.package for each in frames[imports[-1] :]):
         return None
     inner, *outer = clues.packages
-    if not outer:
-        return None
-    return clash(clues, outer[0], inner, f"Importing {outer[0]} fails inside {inner}.")
+    if outer:
+        return clash(clues, outer[0], inner, f"Importing {outer[0]} fails inside {inner}.")
+    named = [each for each in clues.known.requires.get(inner, ()) if each.replace("-", "_") in clues.message]
+    if named:
+        return clash(clues, inner, named[0], f"Importing {inner} fails over {named[0]}.")
+    date = (
+        clues.ask(lambda lookup: lookup.date_of(inner, version.public)) if (version := clues.version(inner)) else None
+    )
+    its_time = remedy("date", f"{inner} came out on that day", str(date))
+    same_time = remedy("edit", "", f"Reinstall {inner} in a fresh environment, with the packages of its time.")
+    newer = remedy("constrain", f"{inner} fails at import", inner)
+    why = f"{inner} fails while it is imported, so it doesn't fit another package or this Python."
+    return advice_from(clues, why, newer, its_time if date else same_time)

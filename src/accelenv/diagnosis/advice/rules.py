@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries, missing_modules, missing_names
+from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries, missing_modules, missing_names, wheels
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice
+from accelenv.diagnosis.advice.installing import Advice, advice_from
+from accelenv.diagnosis.causes import Case
 
 RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "torch-package-mismatch": add_ons.for_another_torch,
@@ -19,6 +20,9 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "torch-load-weights-only": drift.refused_checkpoint,
     "mkl-too-new": drift.newer_mkl,
     "keras3-transformers": drift.needs_keras_2,
+    "cpu-only-build": builds.torch_without_gpu,
+    "build-failed": wheels.failed_build,
+    "requirements-conflict": wheels.conflict,
     "build-isolation": builds.isolated_build,
     "wheel-not-on-index": builds.not_on_index,
     "nvcc-missing": builds.fitting_nvcc,
@@ -30,6 +34,8 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
 }
 
 
-def advise(cause: str, clues: Clues) -> Advice | None:
+def advise(cause: str, clues: Clues, case: Case | None = None) -> Advice | None:
     """None if the log doesn't tell enough. The cause's general fix then stands."""
+    if case:
+        return advice_from(clues, case.why, *case.remedies)
     return RULES[cause](clues) if cause in RULES else None

@@ -11,6 +11,7 @@ from accelenv.diagnosis.explain import reading
 from accelenv.diagnosis.explain.passages import Ends, Passages
 from accelenv.diagnosis.explain.phrases import LogLine, Scanner, shown_line
 from accelenv.diagnosis.explain.story import LoggedFailure, Story
+from accelenv.model.remedy import Change, Remedy
 
 if TYPE_CHECKING:
     from accelenv.diagnosis.advice.installing import Advice
@@ -27,6 +28,17 @@ class Match(NamedTuple):
     follows_from: str | None = None
     failure: LoggedFailure | None = None  # the error that has one of its signs, unless the program survived it
     advice: Advice | None = None  # a fix for this user, in place of the cause's general one
+    sign: str = ""  # the weightiest of those that were found
+
+    @property
+    def fix(self) -> str:
+        return str(self.advice or self.cause.fix)
+
+    @property
+    def remedies(self) -> list[Remedy]:
+        if self.advice and self.advice.remedies:
+            return [each._replace(reason=each.reason or self.cause.title) for each in self.advice.remedies]
+        return [Remedy((Change("edit", self.fix),), self.cause.title)]
 
 
 class Explanation(NamedTuple):
@@ -38,6 +50,7 @@ class Explanation(NamedTuple):
     unrelated: Sequence[Match] = ()  # known messages that aren't why the run ended
     has_unknown_exception: bool = False  # whether `last_error` is an exception in which no cause has a sign
     ending: Sequence[LoggedFailure] = ()  # the chain of errors that ended the run, the first one first
+    note: str = ""  # what may help, where there is no cause
 
     @property
     def is_ambiguous(self) -> bool:
@@ -70,7 +83,8 @@ def explain(blocks: Iterable[bytes]) -> Explanation:
     matches = [
         _match(cause, signs, seen, in_errors, story) for cause in causes if (signs := list(filter(holds, cause.signs)))
     ]
-    faults = [match for match in matches if not match.cause.is_harmless]
+    faults = [match for match in matches if not match.cause.is_harmless and not match.cause.is_about_input]
+    bad_input = next((match.cause for match in matches if match.cause.is_about_input and match.failure), None)
     unrelated = [match for match in faults if _is_unrelated(match, faults, story)]
     ranked = _ranked([match for match in faults if match not in unrelated], story)
     ending = story.ending
@@ -79,10 +93,11 @@ def explain(blocks: Iterable[bytes]) -> Explanation:
         [match for match in matches if match.cause.is_harmless],
         ends.excerpt(each.sighting.surroundings for each in ranked),
         shown_line(ending[-1].line, ending[-1].text) if ending else None,
-        bool(ending) and not ranked and all(each.is_ordinary for each in ending),
+        bool(ending) and not ranked and (bool(bad_input) or all(each.is_ordinary for each in ending)),
         sorted(unrelated, key=lambda match: match.sighting.line),
         _is_unknown(ending, ranked) and ending[-1].kind == "exception" and not ending[-1].is_echo,
         ending,
+        f"{bad_input.title}. {bad_input.fix}" if bad_input else "",
     )
 
 
@@ -113,7 +128,7 @@ def _match(
     best = max(signs, key=cause.signs.__getitem__)
     phrases = [term for sign in signs for term in sign.split(" & ") if term[0] not in "!@"]
     failure = min(filter(None, map(fatal, map(sighting, phrases))), key=story.order, default=None)
-    return Match(cause, cause.signs[best], sighting(best.split(" & ")[0]), failure=failure)
+    return Match(cause, cause.signs[best], sighting(best.split(" & ")[0]), failure=failure, sign=best)
 
 
 def _is_unknown(ending: list[LoggedFailure], faults: list[Match]) -> bool:

@@ -27,7 +27,11 @@ def as_document(explanation: Explanation) -> dict[str, Any]:
 
     def remedy(match: Match) -> dict[str, Any]:
         command = match.advice.command if match.advice else None
-        return {"fix": str(match.advice or match.cause.fix), "command": command, "follows_from": match.follows_from}
+        remedies = [
+            {"changes": [change._asdict() for change in each.changes], "reason": each.reason}
+            for each in ([] if match.follows_from else match.remedies)
+        ]
+        return {"fix": match.fix, "command": command, "follows_from": match.follows_from, "remedies": remedies}
 
     error = explanation.last_error
     return {
@@ -37,6 +41,7 @@ def as_document(explanation: Explanation) -> dict[str, Any]:
         "harmless": [described(each) for each in explanation.harmless],
         "unrelated": [{"line": each.sighting.line, "evidence": each.sighting.text} for each in explanation.unrelated],
         "last_error": {"line": error.line, "text": error.text} if error else None,
+        "note": explanation.note or None,
         "doctor": _doctor_command(explanation),
     }
 
@@ -78,6 +83,8 @@ def _without_a_cause(explanation: Explanation) -> str:
     if error := explanation.last_error:
         verdict = "reads as a mistake in the program or its input" if explanation.is_ordinary_error else "is not known"
         parts.append(f"Its last error {verdict}:\n{labelled({f'line {error.line}': error.text})}")
+    if explanation.note:
+        parts.append(explanation.note)
     if explanation.unrelated:
         rows = {f"line {each.sighting.line}": each.sighting.text for each in explanation.unrelated}
         parts.append(f"These didn't end the run. To have one explained, give it alone:\n{labelled(rows)}")
