@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from accelenv.base import messages, secrets
-from accelenv.base.errors import AccelenvError, MachineCannot, OutOfSpace, Terminated
+from accelenv.base.errors import AccelenvError, BuildFailed, MachineCannot, OutOfSpace, Terminated
 
 if TYPE_CHECKING:
     from accelenv.project.workspace import Workspace
@@ -32,7 +32,7 @@ def main() -> None:
         os._exit(_BROKEN_PIPE)
     except (AccelenvError, OSError) as caught:
         error = caught if isinstance(caught, AccelenvError) else _explained(caught)
-        messages.error(str(error))
+        messages.error(_with_its_cause(error) if isinstance(error, BuildFailed) else str(error))
         status = error.exit_status
     except Exception:  # a bug. Its traceback will be pasted into a report, and may quote an address
         import traceback
@@ -94,6 +94,13 @@ def plain_run(arguments: list[str], workspace: Workspace) -> dict[str, Any] | No
         elif word != "--native":
             return None
     return {"words": separated[cut + 1 :], **found}
+
+
+def _with_its_cause(error: BuildFailed) -> str:
+    from accelenv.commands import diagnose
+    from accelenv.project.workspace import Workspace
+
+    return diagnose.failed_build(error, Workspace.of_this_process())
 
 
 def _explained(error: OSError) -> AccelenvError:

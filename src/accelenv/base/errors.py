@@ -21,6 +21,12 @@ class CheckFailed(AccelenvError):
     exit_status = 1
 
 
+class BuildFailed(CheckFailed):
+    def __init__(self, problem: str, remedy: str, output: str) -> None:
+        super().__init__(problem, remedy)
+        self.output = output
+
+
 class BadInput(AccelenvError):
     """An argument, setting or file can't be used as it is."""
 

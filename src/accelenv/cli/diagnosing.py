@@ -62,14 +62,15 @@ def doctor(
 
 @accelenv.command()
 @click.argument("file", type=click.Path(allow_dash=True), default="-")
+@click.option("--offline", is_flag=True, help="Don't look names up in the package index.")
 @json_option
 @click.pass_obj
-def explain(workspace: Workspace, file: str, as_json: bool) -> None:
+def explain(workspace: Workspace, file: str, offline: bool, as_json: bool) -> None:
     """Name the causes in a log or a traceback, from FILE or from stdin."""
     from accelenv.commands import diagnose
     from accelenv.diagnosis.explain import report
 
-    explanation = diagnose.with_advice(diagnose.explain(file), workspace)
+    explanation = diagnose.with_advice(diagnose.explain(file), workspace, asks_index=not offline)
     if as_json:
         print_json(report.as_document(explanation))
     else:

@@ -242,7 +242,7 @@ def _details(job: Followed) -> dict[str, str]:
     rows |= {f"attempt {number}": messages.plain(_attempt(each)) for number, each in attempts[-_MOST_ATTEMPTS:]}
     if job.cause:
         evidence = messages.plain(secrets.hidden(job.cause.sighting.text))
-        rows |= {"cause": _cause(job), "evidence": evidence, "fix": messages.plain(job.cause.cause.fix)}
+        rows |= {"cause": _cause(job), "evidence": evidence, "fix": messages.plain(job.cause.fix)}
     return rows
 
 

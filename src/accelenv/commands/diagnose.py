@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelenv.base import messages
-from accelenv.base.errors import AccelenvError, BadInput, CheckFailed, MachineCannot
+from accelenv.base.errors import AccelenvError, BadInput, BuildFailed, CheckFailed, MachineCannot
 from accelenv.project.workspace import Workspace
 
 if TYPE_CHECKING:
     from accelenv.diagnosis.doctor.diagnosis import Diagnosis
     from accelenv.diagnosis.doctor.facts import Facts, ProjectFault
+    from accelenv.diagnosis.doctor.finding import Finding
     from accelenv.diagnosis.evidence import Evidence
-    from accelenv.diagnosis.explain.ranking import Explanation
+    from accelenv.diagnosis.explain.ranking import Explanation, Match
     from accelenv.hardware.gpus import Gpus
     from accelenv.model.lock import Lock
     from accelenv.project.projects import Project
@@ -107,10 +108,24 @@ def doctor(workspace: Workspace, source: Facts | Path, save: Path | None, *, for
         anonymous if for_strangers else saving.without_secrets(facts), workspace.shipped.targets.values()
     )
     project = None if isinstance(source, Path) else _project_of(workspace)
+    if project and Path(facts.environment.python.path or "").is_relative_to(workspace.home.root):
+        diagnosis = diagnosis._replace(findings=[_for_project(each, project, workspace) for each in diagnosis.findings])
     if diagnosis.target and project and diagnosis.target not in project.table.get("targets", ()):
         advice = f" First add it to this project, with `accelenv init --target {diagnosis.target}`."
         return diagnosis._replace(about_target=diagnosis.about_target + advice)
     return diagnosis
+
+
+def _for_project(finding: Finding, project: Project, workspace: Workspace) -> Finding:
+    """In a locked environment, a remedy goes through the lock, and not through pip."""
+    from accelenv.diagnosis.advice.clues import Clues
+    from accelenv.diagnosis.advice.installing import advice_from
+    from accelenv.diagnosis.evidence import Evidence
+
+    if not finding.remedies:
+        return finding
+    clues = Clues("", "", Evidence(project=project, environ=workspace.environ))
+    return finding._replace(fix=str(advice_from(clues, "", *finding.remedies)), without_root="")
 
 
 def _project_of(workspace: Workspace) -> Project | None:
@@ -136,14 +151,28 @@ def explain(file: str) -> Explanation:
         raise BadInput(f"Can't read {file}: {problem}.", "Give the log's file, or pipe the log in.") from None
 
 
-def with_advice(explanation: Explanation, workspace: Workspace) -> Explanation:
+def with_advice(explanation: Explanation, workspace: Workspace, *, asks_index: bool = True) -> Explanation:
     """Give each cause a fix for this user, from the log, the checkout, the lock and the index."""
     from accelenv.diagnosis import remedies
 
-    return remedies.with_advice(explanation, _evidence(explanation, workspace))
+    return remedies.with_advice(explanation, _evidence(explanation, workspace, asks_index))
 
 
-def _evidence(explanation: Explanation, workspace: Workspace) -> Evidence:
+def first_cause(output: bytes, workspace: Workspace, *, asks_index: bool) -> Match | None:
+    from accelenv.diagnosis import remedies
+
+    return next(iter(with_advice(remedies.read(output), workspace, asks_index=asks_index).causes), None)
+
+
+def failed_build(error: BuildFailed, workspace: Workspace) -> str:
+    """Its message, with the cause if the output shows one. accelenv has seen to torch, nvcc and isolation itself."""
+    cause = first_cause(error.output.encode(errors="replace"), workspace, asks_index=False)
+    if cause is None or cause.cause.topic == "builds" or cause.cause.id == "build-failed":
+        return str(error)
+    return f"{error.problem}\n{cause.cause.title}. {cause.fix}\n{error.remedy}"
+
+
+def _evidence(explanation: Explanation, workspace: Workspace, asks_index: bool) -> Evidence:
     from accelenv.diagnosis.evidence import Evidence
 
     project = _project_of(workspace)
@@ -165,7 +194,7 @@ def _evidence(explanation: Explanation, workspace: Workspace) -> Evidence:
             versions = lock.distributions | {"python": lock.python_version}
             evidence = evidence._replace(versions=versions, requires=lock.requires)
     with contextlib.suppress(AccelenvError):
-        if explanation.ending or explanation.causes:
+        if asks_index and (explanation.ending or explanation.causes):
             from accelenv.diagnosis.index import Index
 
             evidence = evidence._replace(lookup=Index.without_lease(workspace.home, workspace.sources))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import re
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
@@ -11,7 +10,8 @@ from typing import Any
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import BadInput, MachineCannot
-from accelenv.diagnosis.explain import ranking, reading
+from accelenv.commands import diagnose
+from accelenv.diagnosis.explain import ranking
 from accelenv.diagnosis.explain.ranking import Match
 from accelenv.jobs import outcome, records, schedulers, survey
 from accelenv.jobs.outcome import Outcome
@@ -49,7 +49,9 @@ class Followed:
             "attempts": [*map(_attempt_as_json, found.attempts)],
         }
         if cause:
-            document["cause"] = {key: getattr(cause.cause, key) for key in ("id", "title", "meaning", "fix")}
+            document["cause"] = {key: getattr(cause.cause, key) for key in ("id", "title", "meaning")} | {
+                "fix": cause.fix
+            }
             document["cause"] |= {"evidence": secrets.hidden(cause.sighting.text), "certain": self.is_cause_certain}
         return document
 
@@ -88,7 +90,7 @@ def listing(workspace: Workspace, job: str | None, everywhere: bool) -> JobListi
         damaged += [DamagedRecord(name, f"Can't read {path}.") for path in each.outcome.unreadable]
     failed = [place for place, each in enumerate(found) if each.outcome.state == "failed"]
     for place in failed[-_MOST_EXPLAINED:]:
-        found[place] = replace(found[place], cause=_cause(found[place]))
+        found[place] = replace(found[place], cause=_cause(found[place], workspace, asks_index=job is not None))
     if len(failed) > _MOST_EXPLAINED:
         messages.report(f"only the latest {_MOST_EXPLAINED} failures are explained; `accelenv jobs JOB` explains any")
     return JobListing(found, 0 if job is not None else len(entries) - len(found), damaged)
@@ -171,14 +173,13 @@ def _is_spelled(given: str, job_id: str) -> bool:
     return given == job_id or (given.isdecimal() and given == number_of(job_id))
 
 
-def _cause(job: Followed) -> Match | None:
+def _cause(job: Followed, workspace: Workspace, *, asks_index: bool) -> Match | None:
     if job.entry.scheduler not in schedulers.NAMES:
         return None
     task = next(each for each in job.outcome.tasks if each.state == "failed")
     tail = schedulers.named(job.entry.scheduler).log_tail(job.entry.record, task, _BYTES_OF_LOG)
     try:
-        # The empty line keeps a tail that happens to start like an archive from being taken for one.
-        return next(iter(ranking.explain(reading.blocks(io.BytesIO(b"\n" + tail))).causes), None) if tail else None
+        return diagnose.first_cause(tail, workspace, asks_index=asks_index) if tail else None
     except BadInput:  # it isn't text
         return None
 

@@ -56,10 +56,13 @@ def evidence_of(workspace: Workspace, lock: Lock) -> Evidence:
     )
 
 
+def read(output: bytes) -> Explanation:
+    # The empty line keeps output that happens to start like an archive from being taken for one.
+    return ranking.explain(reading.blocks(io.BytesIO(b"\n" + output)))
+
+
 def judge(log: str, evidence: Evidence) -> Verdict:
-    # The empty line keeps a log that happens to start like an archive or like JSON from being taken for one.
-    blocks = reading.blocks(io.BytesIO(b"\n" + log.encode(errors="replace")))
-    explanation = with_advice(ranking.explain(blocks), evidence)
+    explanation = with_advice(read(log.encode(errors="replace")), evidence)
     last = explanation.ending[-1] if explanation.ending else None
     remedies = [each for match in explanation.causes if not match.follows_from for each in match.remedies]
     packages = _clues("", explanation, last, evidence).packages
@@ -79,8 +82,10 @@ def with_advice(explanation: Explanation, evidence: Evidence) -> Explanation:
             causes.append(match._replace(advice=advice))
     is_explained = any(_explains(each, explanation) for each in causes) or is_typo or explanation.note
     found = None if is_explained else next(_from_evidence(explanation, evidence), None)
-    if found and found.advice and found.advice.blame in ("program", "unknown"):
-        is_typo, explanation = found.advice.blame == "program", explanation._replace(note=found.advice.text)
+    blame = found.advice.blame if found and found.advice else None
+    # A guess from a name alone isn't set above the log's other messages.
+    if found and (blame == "program" or (blame == "unknown" and (causes or explanation.unrelated))):
+        is_typo, explanation = blame == "program", explanation._replace(note=found.fix)
     elif found:
         others = [each for each in causes if each.weight >= CERTAIN and each.cause is not found.cause]
         # A message that names what failed to load settles an error that follows from it.
@@ -115,6 +120,7 @@ def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Mat
     questions: list[tuple[str, Callable[[Clues], Advice | None]]] = [
         ("missing-module", missing_modules.missing_module),
         ("removed-api", missing_names.missing_name),
+        ("packages-clash", pairs.model_code),
         ("packages-clash", pairs.failure_between),
     ]
     asked = [(each, _clues(secrets.for_strangers(each.text), explanation, each, evidence)) for each in reversed(ending)]
@@ -122,7 +128,14 @@ def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Mat
     for cause, question in questions:
         for failure, clues in asked:
             if advice := question(clues):
-                yield Match(catalogue()[cause], CERTAIN, shown_line(failure.line, failure.text), None, failure, advice)
+                yield Match(
+                    catalogue()[advice.cause or cause],
+                    CERTAIN,
+                    shown_line(failure.line, failure.text),
+                    None,
+                    failure,
+                    advice,
+                )
 
 
 def _clues(line: str, explanation: Explanation, failure: LoggedFailure | None, evidence: Evidence) -> Clues:

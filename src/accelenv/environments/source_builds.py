@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from accelenv.base import messages, progress
-from accelenv.base.errors import AccelenvError, CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
+from accelenv.base.errors import AccelenvError, BuildFailed, CheckFailed, MachineCannot, SourceUnavailable, Unsolvable
 from accelenv.base.lease import Lease
 from accelenv.base.processes import usable_cores
 from accelenv.base.secrets import hidden
@@ -242,8 +242,8 @@ class _Builder:
         empty = in_tree.empty_submodules(self._sources.local_packages) if package.path else []
         if inside := [each for each in empty if Path(each).is_relative_to(package.path)]:
             remedy = f"These git submodules are empty: {messages.some_of(inside)}. Run `{in_tree.FILLS_SUBMODULES}`."
-        return failures.of_full_disk(output, self._held.home) or CheckFailed(
-            f"{problem}:\n{ending}", f"The whole output is in {log}. {remedy}"
+        return failures.of_full_disk(output, self._held.home) or BuildFailed(
+            f"{problem}:\n{ending}", f"The whole output is in {log}. {remedy}", output
         )
 
     def _install_build_tools(self, source: Path, folder: Path) -> tuple[int, str]:

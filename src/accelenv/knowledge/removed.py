@@ -14,6 +14,7 @@ class Change(NamedTuple):
     has: str
     lacks: str
     names: dict[str, str]
+    is_from_files: bool = False
 
 
 def changes() -> list[Change]:

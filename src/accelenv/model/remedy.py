@@ -27,3 +27,8 @@ class Remedy(NamedTuple):
 
     changes: tuple[Change, ...]
     reason: str  # the evidence, short enough for a comment: "jax 0.6.0 removed jax.tree_map"
+
+
+def remedy(kind: Kind, reason: str, *values: str) -> Remedy:
+    """One whose changes are all of one kind."""
+    return Remedy(tuple(Change(kind, each) for each in values), reason)

@@ -8,7 +8,9 @@ from accelenv.commands import diagnose
 from accelenv.diagnosis.advice import rules
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.causes import catalogue
+from accelenv.diagnosis.evidence import Evidence
 from accelenv.diagnosis.explain import report
+from accelenv.diagnosis.explain.frames import frame_in
 from accelenv.project.projects import Project
 from accelenv.project.workspace import Workspace
 
@@ -22,7 +24,8 @@ INDEX = "https://download.pytorch.org/whl"
 
 
 def advice(cause, log, project=None):
-    return rules.advise(cause, Clues(log.splitlines()[-1], log, project, {}))
+    frames = list(filter(None, map(frame_in, log.splitlines())))
+    return rules.advise(cause, Clues(log.splitlines()[-1], log, Evidence(project=project), frames))
 
 
 def called_from(file, error):
@@ -59,7 +62,6 @@ def no_library(name):
         ("numpy2-abi", f"$ mamba install h5py\n{NUMPY_1}", "mamba install -c conda-forge 'numpy<2'"),
         ("numpy2-abi", f"C:\\env\\Lib\\site-packages\\a.py\n{NUMPY_1}", 'pip install "numpy<2"'),
         ("numpy2-abi", f"/nowhere/lib/python3.13/site-packages/a.py\n{NUMPY_1}", None),
-        ("removed-api", "TypeError: Descriptors cannot be created directly.", "pip install 'protobuf<3.21'"),
         ("removed-api", called_from(f"{SITE}/old/a.py", NO_FLOAT), "pip install 'numpy<1.24'"),
         ("removed-api", called_from(f"{SITE.replace('11', '12')}/old/a.py", NO_FLOAT), None),
         (
@@ -125,7 +127,7 @@ def test_the_users_own_code_gets_an_edit_and_no_pin():
 
 
 def test_an_unknown_name_gets_no_invented_version():
-    assert advice("removed-api", "AttributeError: module 'numpy' has no attribute 'flaot'") is None
+    assert advice("removed-api", "AttributeError: module 'numpy' has no attribute 'flaot'").command is None
     assert advice("torch-package-mismatch", f"{SITE}/own/_C.so: undefined symbol: _ZN3c10") is None
 
 
@@ -160,12 +162,13 @@ def test_every_rule_is_for_a_cause_of_the_catalogue():
     [
         (NUMPY_1, "pip install 'numpy<2'"),
         (called_from("a.py", "ModuleNotFoundError: No module named 'pkg_resources'"), "pip install 'setuptools<82.0'"),
+        ("TypeError: Descriptors cannot be created directly.", "pip install 'protobuf<3.21'"),
         ("RuntimeError: CUDA out of memory. Tried to", None),
     ],
 )
 def test_the_reports_hold_the_command(tmp_path, log, command):
     (tmp_path / "log").write_text(log)
-    explanation = diagnose.with_advice(diagnose.explain(str(tmp_path / "log")), Workspace({}))
+    explanation = diagnose.with_advice(diagnose.explain(str(tmp_path / "log")), Workspace({}), asks_index=False)
     first = report.as_document(explanation)["causes"][0]
     assert first["command"] == command
     assert (command or catalogue()[first["id"]].fix) in first["fix"]

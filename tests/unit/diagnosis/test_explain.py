@@ -158,4 +158,5 @@ def test_catalogue_is_whole():
         for path in (ROOT / "src/accelenv" / folder).rglob("*.py")
     )
     assert set(re.findall(r'(?:Finding\(\s*|id=)"([a-z0-9-]+)"', sources)) <= set(catalogue())
+    sources += (ROOT / "src/accelenv/diagnosis/remedies.py").read_text()
     assert all(cause.signs or f'"{cause.id}"' in sources for cause in catalogue().values())

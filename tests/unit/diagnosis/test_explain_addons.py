@@ -1,11 +1,9 @@
 """Causes in add-ons, builds, versions and other vendors' GPUs: several wordings of each, and near misses."""
 
-import io
-
 import pytest
 
+from accelenv.diagnosis import remedies
 from accelenv.diagnosis.causes import catalogue
-from accelenv.diagnosis.explain import ranking, reading
 
 NO_FILE = "cannot open shared object file: No such file or directory"
 IN_LIBRARY = 'Traceback (most recent call last):\n  File "/env/site-packages/tuner/loop.py", line 9, in step\n'
@@ -79,15 +77,17 @@ WORDINGS = {
         "AttributeError: 'Config' object has no attribute 'define_bool_state'",
         "ValueError: Unrecognized keyword arguments passed to DepthwiseConv2D: {'groups': 1}",
         "AttributeError: module 'jax.random' has no attribute 'KeyArray'",
-        "AttributeError: module 'tensorflow' has no attribute 'Session'. Did you mean: 'version'?",
         "AttributeError: `np.Inf` was removed in the NumPy 2.0 release. Use `np.inf` instead.",
         "ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor'",
         "ImportError: cannot import name 'cached_download' from 'huggingface_hub' (/env/huggingface_hub/__init__.py)",
         "ImportError: cannot import name 'triu' from 'scipy.linalg' (/env/scipy/linalg/__init__.py)",
         "TypeError: TrainingArguments.__init__() got an unexpected keyword argument 'evaluation_strategy'",
-        "AttributeError: 'DynamicCache' object has no attribute 'get_max_length'",
         f"{IN_LIBRARY}    unwrap(model, keep=True)\nTypeError: unwrap() got an unexpected keyword argument 'keep'",
         f"{IN_LIBRARY}    f()\nAttributeError: module 'torch' has no attribute 'int1'. Did you mean: 'int8'?",
+    ],
+    "changed-behaviour": [
+        "AttributeError: module 'tensorflow' has no attribute 'Session'. Did you mean: 'version'?",
+        "AttributeError: 'DynamicCache' object has no attribute 'get_max_length'",
     ],
     "torch-load-weights-only": [
         "_pickle.UnpicklingError: Can only build Tensor, Parameter, OrderedDict or types allowlisted",
@@ -165,7 +165,6 @@ NEAR_MISSES = [
     "ModuleNotFoundError: No module named 'datasets.coco'",
     "NameError: name 'c' is not defined",
     "Getting requirements to build wheel ... done\nModuleNotFoundError: No module named 'torch'",
-    "ERROR: No matching distribution found for torchh",
     "Retrying after connection broken by 'NewConnectionError'\nERROR: No matching distribution found for torch",
     "DeprecationWarning: `np.int` is a deprecated alias for the builtin `int`.",
     "FutureWarning: You are using `torch.load` with `weights_only=False` (the current default value)",
@@ -187,7 +186,7 @@ NEAR_MISSES = [
 
 
 def ids(log):
-    return [match.cause.id for match in ranking.explain(reading.blocks(io.BytesIO(log.encode()))).causes]
+    return [match.cause.id for match in remedies.with_advice(remedies.read(log.encode()), remedies.Evidence()).causes]
 
 
 @pytest.mark.parametrize("cause", WORDINGS)

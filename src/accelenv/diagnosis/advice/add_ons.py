@@ -6,6 +6,7 @@ import re
 
 from packaging.version import Version
 
+from accelenv.diagnosis.advice import missing_modules, own_builds
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, Clues
 from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip, replacing, upgrade
 from accelenv.knowledge.add_ons import COMPILED_ON_INSTALL, PREBUILT, RELEASED_WITH_TORCH, release_for
@@ -29,7 +30,9 @@ def for_another_torch(clues: Clues) -> Advice | None:
     if torch is None:
         why = f"The log doesn't give torch's version, so this moves torch and {add_on} to their newest releases."
         keeping = "To keep your torch, put the output of `pip list` in the log, and explain it again."
-        return upgrade(clues, f"{why} {keeping}", "torch", add_on) if add_on in RELEASED_WITH_TORCH else None
+        if add_on in RELEASED_WITH_TORCH and add_on != "torchtext":  # whose releases have ended
+            return upgrade(clues, f"{why} {keeping}", "torch", add_on)
+        return Advice(f"Install the {add_on} that was built for your torch, from the same index. {keeping}")
     if not (fitting := release_for(add_on, torch)):
         return Advice(f"No release of {add_on} is known here to fit torch {torch}. Its release notes name their torch.")
     why = f"{fitting} was built for your torch {torch}."
@@ -93,9 +96,13 @@ def outside_its_range(clues: Clues) -> Advice | None:
 
 
 def without_gpu_code(clues: Clues) -> Advice | None:
-    if "bitsandbytes" in clues.evidence:
+    if re.search("bitsandbytes|(?i:CUDA SETUP)", clues.evidence):
         why = "Current releases of bitsandbytes bring GPU code for more versions of CUDA. torch must see the GPU too."
         return upgrade(clues, why, "bitsandbytes")
+    if "mmcv" not in clues.evidence and (module := missing_modules.module_in(clues.evidence)):
+        return missing_modules.missing_module(clues) if clues.known.root else own_builds.not_built(module)
+    if advice := own_builds.missing_part(clues):
+        return advice
     if not re.search("(CUDA|Tensorrt)ExecutionProvider", clues.evidence):
         return None
     why = "onnxruntime has no GPU code, and overwrites the files of onnxruntime-gpu, which has."

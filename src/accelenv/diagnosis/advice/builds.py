@@ -9,20 +9,12 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice import wheels
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, VERSION, Clues
-from accelenv.diagnosis.advice.installing import (
-    PYTORCH_INDEX,
-    Advice,
-    advice_from,
-    by_hand,
-    command,
-    install,
-    pip,
-    remedy,
-)
+from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, advice_from, by_hand, command, install, pip
 from accelenv.knowledge import torch_builds
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.cuda import OLDEST_GPU
 from accelenv.knowledge.names import canonical_name, package_name
+from accelenv.model.remedy import remedy
 
 # Only these are advised: a module's name is often not its package's, and a guess could install a stranger's code.
 _BUILD_TOOLS = {name: name for name in ("torch", "numpy", "packaging", "psutil", "ninja", "pybind11", "pip")} | {

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from accelenv.diagnosis.advice.installing import remedy
 from accelenv.diagnosis.explain.frames import Frame
 from accelenv.knowledge import modules
 from accelenv.knowledge.names import canonical_name
-from accelenv.model.remedy import Remedy
+from accelenv.model.remedy import Remedy, remedy
 from accelenv.model.requirement import Options, Requirement
 from accelenv.project import offers, settings
 from accelenv.project.projects import Project

@@ -5,7 +5,6 @@ Each pattern admits only the characters of a name, a version or a path, so nothi
 
 from __future__ import annotations
 
-import datetime
 import glob
 import os
 import re
@@ -84,7 +83,9 @@ class Clues:
 
     def caller(self, *, outside: str = "") -> Frame | None:
         """The innermost frame of the error's traceback that isn't in the standard library or the package `outside`."""
-        return next((each for each in reversed(self.frames) if not each.is_standard and each.package != outside), None)
+        frames = (each for each in reversed(self.frames) if not each.is_standard and each.package != outside)
+        # What a checkpoint asks for isn't the fault of the package that unpickles it.
+        return next((each for each in frames if not re.search(r"torch[/\\]serialization", each.file)), None)
 
     @cached_property
     def packages(self) -> list[str]:
@@ -136,10 +137,6 @@ class Clues:
     @cached_property
     def _began(self) -> float:
         return time.monotonic()
-
-    @property
-    def today(self) -> datetime.date:
-        return datetime.date.today()
 
     def is_installed(self, package: str) -> bool:
         return package in self.known.versions or package in self._installed

@@ -7,10 +7,11 @@ import re
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, command, install, remedy, upgrade
+from accelenv.diagnosis.advice.installing import Advice, advice_from, command, install, upgrade
 from accelenv.diagnosis.advice.missing_names import from_tables
 from accelenv.knowledge.names import ALL_TENSORFLOWS
 from accelenv.knowledge.removed import newest_python
+from accelenv.model.remedy import remedy
 
 
 def other_numpy(clues: Clues) -> Advice | None:
@@ -63,3 +64,13 @@ def needs_keras_2(clues: Clues) -> Advice | None:
     tensorflow = next(filter(None, map(clues.version, ALL_TENSORFLOWS)), None)
     fitting = f"tf-keras=={tensorflow.major}.{tensorflow.minor}.*" if tensorflow else "tf-keras"
     return install(clues, "tf-keras is Keras 2, and installs beside Keras 3.", fitting)
+
+
+def keras_backend(clues: Clues) -> Advice | None:
+    missing = re.search(r"No module named '(tensorflow|jax|torch)'", clues.evidence)
+    if not missing or not clues.known.versions:
+        return None
+    present = filter(clues.is_installed, ("torch", "jax", "tensorflow"))
+    switches = [remedy("variable", f"{each} is installed", f"KERAS_BACKEND={each}") for each in present]
+    adding = remedy("add", "it is Keras's backend", missing[1])
+    return advice_from(clues, f"Keras is set to use {missing[1]}, which isn't installed.", *switches, adding)

@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.knowledge.names import conda_name, package_name
-from accelenv.model.remedy import Change, Kind, Remedy
+from accelenv.model.remedy import Change, Remedy, remedy
 from accelenv.model.requirement import Requirement
 from accelenv.project.freshness import dependencies_of
 from accelenv.project.projects import Project
@@ -32,11 +32,13 @@ Blame = Literal[
 class Advice(NamedTuple):
     text: str
     command: str | None = None
-    remedies: Sequence[Remedy] = ()  # the likeliest first, which is the one that `command` makes
+    remedies: Sequence[Remedy] = ()  # the likeliest first
     blame: Blame | None = None  # where it isn't that of the cause in general
+    otherwise: str = ""  # the next remedies, in words
+    cause: str = ""  # where the evidence shows another one than was asked about
 
     def __str__(self) -> str:
-        return f"{self.text} Run `{self.command}`." if self.command else self.text
+        return " ".join(filter(None, [self.text, self.command and f"Run `{self.command}`.", self.otherwise]))
 
 
 def command(clues: Clues, *steps: Iterable[str]) -> str:
@@ -55,10 +57,6 @@ def pip(clues: Clues, package: str = "") -> list[str]:
     return ["uv", "pip"] if tool.startswith("uv") else [tool, "run", "pip"] if tool in ("poetry", "pixi") else ["pip"]
 
 
-def remedy(kind: Kind, reason: str, *values: str) -> Remedy:
-    return Remedy(tuple(Change(kind, each) for each in values), reason)
-
-
 def by_hand(text: str, blame: Blame | None = None) -> Advice:
     return Advice(text, None, [remedy("edit", "", text)], blame)
 
@@ -69,7 +67,7 @@ def advice_from(clues: Clues, why: str, *remedies: Remedy, pip_options: Sequence
     words, steps = _carrying_out(clues, remedies[0], pip_options)
     others = [" and ".join(map(_in_words, each.changes)) for each in remedies[1:3]]
     instead = f"Failing that, {', or '.join(others)}." if others else ""
-    return Advice(" ".join(filter(None, [why, *words, instead])), " && ".join(steps) or None, remedies)
+    return Advice(" ".join(filter(None, [why, *words])), " && ".join(steps) or None, remedies, otherwise=instead)
 
 
 def install(clues: Clues, why: str, *requirements: str, pip_options: Sequence[str] = ()) -> Advice:

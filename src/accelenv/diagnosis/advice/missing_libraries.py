@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, command, install, pip, remedy, replacing
+from accelenv.diagnosis.advice.installing import Advice, command, install, pip, replacing
 from accelenv.knowledge.libraries import LibraryPackages, packages_with
 from accelenv.knowledge.names import package_name
+from accelenv.model.remedy import remedy
 
 _NOT_FOUND = r"(lib[\w+.-]{1,60}\.so(?:\.[0-9]{1,4}){0,3}): cannot open shared object"
 # Packages that look for a library themselves, and say so in their own words.

@@ -10,9 +10,10 @@ from packaging.version import Version
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice import missing_names, own_builds
 from accelenv.diagnosis.advice.clues import NAME, Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
+from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
 from accelenv.knowledge import modules
 from accelenv.knowledge.names import canonical_name, package_name
+from accelenv.model.remedy import remedy
 
 _MISSING = re.compile(
     r"No module named ['\"\u2018]?([A-Za-z_][\w.]{0,120}(?<!\.))(?![\w/-])"
@@ -20,17 +21,20 @@ _MISSING = re.compile(
     r"|cannot import name \S+ from '(\w{1,60})' \(unknown location\)",
     re.ASCII,
 )
-_USUAL_FOLDERS = """app common config configs core data dataset lib libs model models module modules network networks scripts
-src tasks tools train training util utils""".split()  # noqa: SIM905
+_USUAL_FOLDERS = """app common config configs core data dataset lib libs model models module modules network
+networks scripts src tasks tools train training util utils""".split()  # noqa: SIM905
 _ONLY_ON_UNIX = ("fcntl", "grp", "pwd", "resource", "termios", "pty", "readline", "_curses")
 _NAMED = re.compile(
-    rf"PackageNotFoundError: (?:No package metadata was found for )?({NAME})$|The '({NAME})[^']*' distribution was not found"
+    rf"PackageNotFoundError: (?:No package metadata was found for )?({NAME})$"
+    rf"|The '({NAME})[^']*' distribution was not found"
     rf"|Missing optional dependency '({NAME})'|Error: .*?(?i:please install|requires the) [`'\"]?({NAME})(?<!\.)"
     rf"|Error: [`'\"]?({NAME})[`'\"]? is (?:not installed|required)"
 )
+_UPGRADE = re.compile(r"pip3? install (?:\S+ )?(?:-U|--upgrade)\b")
 _WANTS_A_PACKAGE = re.compile(r"ImportError|NotFoundError|NotInstalled|(?i:not (?:installed|available|found)|requires)")
 _ASKED_TO_INSTALL = re.compile(
-    rf"pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?((?!git\+|https?:){NAME}(?<!\.)(?:\[[\w,-]{{1,60}}\])?"
+    rf"(?:pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?|requires `(?=[\w-]+>=))"
+    rf"((?!git\+|https?:){NAME}(?<!\.)(?:\[[\w,-]{{1,60}}\])?"
     r"(?:[<>=]=?[0-9][\w.]{0,20}(?<!\.))?)(?![\w/+:@-])"
 )
 
@@ -41,11 +45,15 @@ def module_in(error: str) -> str | None:
 
 
 def missing_module(clues: Clues) -> Advice | None:
+    if "No module named 'transformers_modules." in clues.evidence:
+        return by_hand("transformers names a model's code after its folder. Give an absolute path with no dot in it.")
     if not (module := module_in(clues.evidence)):
         return _named_by_the_message(clues)
     top, caller = module.partition(".")[0], clues.caller()
     is_for_a_package = bool(caller and caller.package)
-    if advice := _of_python(clues, module) or missing_names.from_tables(clues):
+    if advice := missing_names.from_tables(clues):
+        return advice._replace(cause="removed-api")
+    if advice := _of_python(clues, module):
         return advice
     if clues.known.root and not clues.is_installed(clues.distribution_of(module)):
         with contextlib.suppress(BadInput, OSError):
@@ -53,6 +61,9 @@ def missing_module(clues: Clues) -> Advice | None:
                 return advice
     # Python names the first part that it can't find, so the package above it is there.
     listed = modules.listed_part(module)
+    is_python_2 = "ImportError: No module named" in clues.evidence and "'" not in clues.evidence  # which names it all
+    if is_python_2 and not listed:
+        return _not_on_the_index(clues, top) or _unknown(clues, top, is_for_a_package)
     if module not in (top, listed):
         return _part_of_a_package(clues, module)
     reason = f"{caller.package if caller and is_for_a_package else 'the code'} imports {module}"
@@ -71,14 +82,16 @@ def missing_module(clues: Clues) -> Advice | None:
 
 def asked_for(clues: Clues) -> Advice | None:
     """A package's own message says what to install."""
-    found = _ASKED_TO_INSTALL.search(clues.message) if _WANTS_A_PACKAGE.search(clues.evidence) else None
-    if not found or package_name(found[1]) in ("pip", "e", "r"):
+    asked = _ASKED_TO_INSTALL.findall(clues.message) if _WANTS_A_PACKAGE.search(clues.evidence) else []
+    # Of several, the one with a bound says most.
+    wanted = max((each for each in asked if package_name(each) != "pip"), key=lambda each: "=" in each, default=None)
+    if wanted is None:
         return None
     caller = clues.caller()
     who = caller.package if caller and caller.package else "the code"
-    kind = "constrain" if clues.is_installed(package_name(found[1])) and "[" not in found[1] else "add"
-    wanted = remedy(kind, f"{who} asks for it", found[1])  # type: ignore[arg-type]
-    return advice_from(clues, f"The message of {who} names the package that it needs.", wanted)
+    is_upgrade = "[" not in wanted and (clues.is_installed(package_name(wanted)) or _UPGRADE.search(clues.message))
+    asked_by = remedy("constrain" if is_upgrade else "add", f"{who} asks for it", wanted)
+    return advice_from(clues, f"The message of {who} names the package that it needs.", asked_by)
 
 
 def _named_by_the_message(clues: Clues) -> Advice | None:
@@ -157,6 +170,8 @@ def _from_checkout(clues: Clues, module: str) -> Advice | None:
 
 def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
     top = module.partition(".")[0]
+    if advice := _not_on_the_index(clues, top) if not own_builds.COMPILED.search(module) else None:
+        return advice
     if "is not a package" in clues.evidence:
         return by_hand(
             f"A file named {top}.py hides the package {top}. Rename that file, or run from the repository's top folder."
@@ -165,9 +180,7 @@ def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
         return own_builds.not_built(module)
     is_package = modules.distributions_of(module) or clues.is_installed(clues.distribution_of(module))
     if (is_package or top in {each.package for each in clues.frames}) and (advice := missing_names.missing_name(clues)):
-        return advice
-    if top == "transformers_modules":
-        return by_hand("transformers names a model's code after its folder. Give an absolute path with no dot in it.")
+        return advice._replace(cause="removed-api")
     return by_hand(
         f"The {top} that Python found has no such part. If {top} is the repository's own, a package of the same name"
         f" may hide it: uninstall that, and run `pip install -e .` in the repository or set PYTHONPATH to its top"
@@ -183,7 +196,7 @@ def _from_table(clues: Clues, module: str, reason: str) -> Advice:
         )
     why = f"{module} comes from the package {package}."
     if not clues.known.root:
-        why += " If you have installed it, another Python ran the code: activate the project's environment."
+        why += " If the project lists it, install its requirements, and see that its environment is the active one."
     return advice_from(clues, why, remedy("add", reason, package))
 
 
@@ -214,5 +227,5 @@ def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
     text = f"{found}, but a name proves nothing: check the project's instructions before you `pip install {guess}`."
     if not clues.known.root and not is_for_a_package:
         text += f" No checkout was at hand. If the module is the repository's own, {own}."
-    # With no frame, no checkout and no such package, nothing speaks for one cause above another.
+    # With no frame, no checkout and no such package, the name is all there is.
     return by_hand(text, None if provider or clues.frames or clues.known.root else "unknown")

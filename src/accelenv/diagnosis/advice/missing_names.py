@@ -10,10 +10,11 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice import own_builds, pairs
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
+from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
 from accelenv.knowledge.removed import changes, home_of, newest_python, usual_module
+from accelenv.model.remedy import remedy
 
 if TYPE_CHECKING:
     from accelenv.locking.lookup import Bound, Lookup
@@ -118,33 +119,37 @@ def _bound(clues: Clues, lookup: Lookup) -> tuple[str, str, str, Bound | None] |
     """The package, the name in full, the release that lacks it, and the nearest that has it, if any ever had."""
     for package, name in _candidates(clues, lookup):
         installed = clues.version(package)
-        version = installed.public if installed else lookup.newest_on(package, clues.today)
+        version = _version(clues, lookup, package)
         if not version:
             continue
+        has, is_own_use = lookup.answers(package, version, [name])[name], not _is_used_by_a_package(clues, name)
+        if has is None and _OF_A_CLASS.search(clues.evidence):
+            continue  # such a class makes attributes as it runs, in any release
+        if not has and is_own_use and _has_it_with_letters_swapped(lookup, package, version, name):
+            return package, name, version, None
         bound = lookup.nearest(package, version, [name])
         if bound and bound.specifier and (not installed or Version(bound.version) != Version(version)):
             return package, name, version, bound
         # Without the environment's versions, the module may be a fork, or a file of the same name.
-        is_sure = bool(clues.known.versions or _MISSPELT.search(clues.evidence)) or _is_a_typo(
-            lookup, package, version, name
-        )
-        if (
-            not bound
-            and is_sure
-            and not _is_used_by_a_package(clues, name)
-            and lookup.missing(package, version, [name])
-        ):
+        if not bound and has is False and is_own_use and (clues.known.versions or _MISSPELT.search(clues.evidence)):
             return package, name, version, None
     return None
 
 
-def _is_a_typo(lookup: Lookup, package: str, version: str, name: str) -> bool:
-    """Whether the release has the name with two neighbouring letters swapped, or with one less."""
+def _version(clues: Clues, lookup: Lookup, package: str) -> str | None:
+    """The installed one, or else the newest."""
+    from accelenv.diagnosis.index import Index
+
+    if installed := clues.version(package):
+        return installed.public
+    return lookup.newest(package) if isinstance(lookup, Index) else None
+
+
+def _has_it_with_letters_swapped(lookup: Lookup, package: str, version: str, name: str) -> bool:
     owner, _, last = name.rpartition(".")
-    swapped = (last[:at] + last[at + 1] + last[at] + last[at + 2 :] for at in range(len(last) - 1))
-    shorter = (last[:at] + last[at + 1 :] for at in range(len(last)))
-    near = [f"{owner}.{each}" for each in (*swapped, *shorter) if each.isidentifier()]
-    return any(lookup.answers(package, version, near).values())
+    swapped = {last[:at] + last[at + 1] + last[at] + last[at + 2 :] for at in range(len(last) - 1)}
+    near = [f"{owner}.{each}" for each in sorted(swapped) if each.isidentifier()]
+    return bool(near) and any(lookup.answers(package, version, near).values())
 
 
 def _is_used_by_a_package(clues: Clues, name: str) -> bool:
@@ -155,16 +160,18 @@ def _is_used_by_a_package(clues: Clues, name: str) -> bool:
 def _without_a_bound(clues: Clues) -> Advice | None:
     """Where the releases couldn't be asked, or don't tell."""
     if advice := own_builds.missing_part(clues):
-        return advice
+        return advice._replace(cause="missing-module")
     name = next((each for each in names_in(clues.evidence) if _is_of_a_package(clues, each)), None)
     if name is None:
-        return _between_packages(clues)
+        return _of_a_namesake(clues) or _between_packages(clues)
     if _MISSPELT.search(clues.evidence) and not _is_used_by_a_package(clues, name):
         return by_hand("The name is misspelt.", "program")
     package, caller = clues.distribution_of(name), clues.caller(outside=name.partition(".")[0])
     text = f"This {package} has no {name}."
     if caller and caller.package:
         return pairs.clash(clues, clues.distribution_of(caller.package), package, f"{text} {caller.package} uses it.")
+    if advice := _of_a_namesake(clues):
+        return advice
     if not caller and clues.packages:
         return by_hand(f"{text} It asks for that itself, so its files are of several releases. Reinstall {package}.")
     return by_hand(
@@ -172,6 +179,13 @@ def _without_a_bound(clues: Clues) -> Advice | None:
         f" old code, and otherwise upgrade {package}. If you wrote the line, check its spelling.",
         "packages",
     )
+
+
+def _of_a_namesake(clues: Clues) -> Advice | None:
+    for top in (each.partition(".")[0] for each in names_in(clues.evidence)):
+        if place := modules.advice_for(top):
+            return by_hand(f"This {top} is another project of that name, or another release. Install it from {place}.")
+    return None
 
 
 def _between_packages(clues: Clues) -> Advice | None:
@@ -221,11 +235,12 @@ def _candidates(clues: Clues, lookup: Lookup) -> Iterator[tuple[str, str]]:
     if modules.distributions_of(owner):  # as in numpy.ndarray
         yield clues.distribution_of(short), short
         return
+    if "(" not in rest and not clues.known.versions:
+        return  # the class may be the user's own, and only have the name of a package's
     tops = dict.fromkeys([*in_traceback[:1], *(each.partition(".")[0] for each in imported), *in_traceback])
     for top in list(tops)[:_MOST_PACKAGES]:
         package = clues.distribution_of(top)
-        installed = clues.version(package)
-        version = installed.public if installed else lookup.newest_on(package, clues.today)
+        version = _version(clues, lookup, package)
         if not version:
             continue
         is_at_top = lookup.answers(package, version, [f"{top}.{owner}"])[f"{top}.{owner}"]
@@ -281,6 +296,9 @@ def _advice(clues: Clues, package: str, name: str, specifier: str, has: Version,
         why += f" {user} still uses it."
         remedies.append(remedy("constrain", reason, user))
     if new_name:
+        old_name = name.removesuffix(")").rpartition("(")[2]
         place = f"In {caller}" if caller else "In the code"
-        remedies.append(remedy("edit", reason, f"{place}, use `{new_name}` in place of `{name}`."))
+        remedies.append(remedy("edit", reason, f"{place}, use `{new_name}` in place of `{old_name}`."))
+        if caller and not user:  # one line of the user's own is a smaller change than an older release
+            return advice_from(clues, why, remedies[-1], *remedies[:-1])._replace(remedies=remedies)
     return advice_from(clues, why, *remedies)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, remedy
-from accelenv.model.remedy import Remedy
+from accelenv.diagnosis.advice.installing import Advice, advice_from
+from accelenv.model.remedy import Remedy, remedy
 
 if TYPE_CHECKING:
     from accelenv.locking.lookup import Lookup
@@ -67,3 +67,17 @@ def failure_between(clues: Clues) -> Advice | None:
     newer = remedy("constrain", f"{inner} fails at import", inner)
     why = f"{inner} fails while it is imported, so it doesn't fit another package or this Python."
     return advice_from(clues, why, newer, its_time if date else same_time)
+
+
+def model_code(clues: Clues) -> Advice | None:
+    """A model that brings its own code uses transformers' inner parts, which change in every release."""
+    if (
+        not re.search(r"\b(?:Attribute|Import)Error|TypeError: .*argument", clues.evidence)
+        or "'NoneType'" in clues.evidence
+    ):
+        return None
+    last = next((each for each in reversed(clues.frames) if each.package != "torch"), None)
+    if not last or "transformers_modules" not in last.file:
+        return None
+    step = "Install the transformers that its config.json names as `transformers_version`, or update the model's files."
+    return advice_from(clues, "The model's own code is for another transformers.", remedy("edit", "", step))

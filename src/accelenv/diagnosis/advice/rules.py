@@ -20,6 +20,7 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "torch-load-weights-only": drift.refused_checkpoint,
     "mkl-too-new": drift.newer_mkl,
     "keras3-transformers": drift.needs_keras_2,
+    "keras-backend-missing": drift.keras_backend,
     "cpu-only-build": builds.torch_without_gpu,
     "build-failed": wheels.failed_build,
     "requirements-conflict": wheels.conflict,

@@ -10,17 +10,18 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import NAME, VERSION, Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand, remedy
+from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import COMPILED_ON_INSTALL, WITH_KERNELS
 from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.removed import newest_python
-from accelenv.model.remedy import Remedy
+from accelenv.model.remedy import Remedy, remedy
 
 if TYPE_CHECKING:
     from accelenv.locking.lookup import Lookup
 
 _ANY = 0  # as a Python's minor version: a wheel for all of them
+_COMMON_PYTHON = 12
 _RANGE = r"(?:[<>=!~]=? ?[0-9][\w.*]{0,20},?){1,3}"
 _FAILED = (
     r"(?:Failed building (?:wheel|editable) for|Could not build wheels for|Failed to (?:download and )?build:?"
@@ -44,7 +45,7 @@ def _pythons_by_release(clues: Clues, package: str) -> dict[Version, set[int]]:
         for file in lookup.files_of(package) if isinstance(lookup, Index) else ():
             if not file.version.is_prerelease and not file.is_yanked:
                 pythons = found[Version(file.version.public)]
-                if re.search(rf"(?:{system}.*|-any)\.whl$", file.name):
+                if re.search(rf"(?:{system}.*|-any)\.whl$", file.name) and re.search(r"[-.](cp|py)3", file.name):
                     only = re.search(r"-cp3(\d+)-cp3", file.name)
                     pythons.add(int(only[1]) if only else _ANY)
         return found
@@ -70,8 +71,8 @@ def with_wheels(clues: Clues, package: str, wanted: str) -> tuple[str, list[Reme
     why, remedies = f"{package} {version} has no wheel for this system", []
     if pythons:
         span = " to ".join(dict.fromkeys([f"3.{min(pythons)}", f"3.{max(pythons)}"]))
-        why = f"{package} {version} has wheels only for Python {span}"
-        nearest = min(pythons) if own and own < min(pythons) else max(pythons)
+        why = f"{package} {version} has wheels only for 64-bit Python {span}"
+        nearest = min(pythons, key=lambda each: abs(each - (own or _COMMON_PYTHON)))
         remedies.append(remedy("python", why, f"==3.{nearest}.*"))
     fitting = [each for each, has in releases.items() if has and (own is None or has & {own, _ANY})]
     if later := [each for each in fitting if each > version]:

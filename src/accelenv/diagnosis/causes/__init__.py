@@ -55,6 +55,7 @@ class Cause(NamedTuple):
     signs: Mapping[str, int] = {}
     root_of: Sequence[str] = ()
     cases: Mapping[str, Case] = {}  # by sign
+    remedies: Sequence[Remedy] = ()  # what `fix` says, as values, where a lock can do it
     blame: str = ""  # where it isn't that of its topic
 
     @property
@@ -74,13 +75,14 @@ def catalogue() -> dict[str, Cause]:
 
 
 def _cause(name: str, topic: str, row: dict[str, Any]) -> Cause:
-    signs, cases = dict(row.get("signs", {})), {}
+    signs, cases = dict(row.get("signs", {})), dict[str, Case]()
     for case in row.get("cases", ()):
         reason = case["why"].partition(". ")[0].removesuffix(".")
         remedies = [Remedy(_changes(each), reason) for each in case["remedies"]]
         signs |= dict.fromkeys(case["signs"], case.get("weight", _WEIGHT_OF_A_CASE))
         cases |= dict.fromkeys(case["signs"], Case(case["why"], remedies))
-    return Cause(name, topic, **(row | {"signs": signs, "cases": cases}))
+    general = [Remedy(_changes(each), row["title"]) for each in row.get("remedies", ())]
+    return Cause(name, topic, **row)._replace(signs=signs, cases=cases, remedies=general)
 
 
 def _changes(text: str) -> tuple[Change, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from accelenv.base.errors import MachineCannot
@@ -14,6 +14,7 @@ from accelenv.hardware import fit
 from accelenv.hardware.accelerator import Obstacle
 from accelenv.hardware.gpus import AMD
 from accelenv.knowledge.platforms import PLATFORMS, version_numbers
+from accelenv.model.remedy import Remedy
 from accelenv.model.targets import BACKENDS, Target
 
 FAILS = "fails"
@@ -185,7 +186,13 @@ def _one_for_each_cause(findings: Iterable[Finding]) -> list[Finding]:
             # Each add-on has a fix of its own, which says more than the catalogue's.
             if cause in _FIXED_ONE_BY_ONE and finding.fix not in first.fix:
                 merged[cause] = merged[cause]._replace(fix=f"{first.fix} {finding.fix}".strip())
+                merged[cause] = merged[cause]._replace(remedies=_together(first.remedies, finding.remedies))
         # Prefer the fix that reinstalls, because a plain install doesn't bring back a deleted file.
         if finding.id == "gpu-library-missing" and "--repair" in finding.fix:
             merged[cause] = merged[cause]._replace(fix=finding.fix, without_root="")
     return list(merged.values())
+
+
+def _together(one: Sequence[Remedy], other: Sequence[Remedy]) -> list[Remedy]:
+    """None unless both findings have one, since half a cure would hide the rest of the fix."""
+    return [one[0]._replace(changes=one[0].changes + other[0].changes)] if one and other else []

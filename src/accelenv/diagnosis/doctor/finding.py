@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from accelenv.hardware.accelerator import Obstacle
+from accelenv.model.remedy import Remedy
 
 Severity = Literal["error", "warning", "note"]
 
@@ -18,6 +19,7 @@ class Finding(NamedTuple):
     without_root: str = ""
     keeps_on_cpu: Sequence[str] = ()  # the frameworks that fall back to the CPU because of it
     breaks: Sequence[str] = ()  # the frameworks that fail outright because of it
+    remedies: Sequence[Remedy] = ()  # what `fix` says, as values, where a lock can do it
 
     @classmethod
     def of(cls, obstacle: Obstacle, severity: Severity) -> Finding:

@@ -19,6 +19,7 @@ from accelenv.knowledge.libraries import packages_with
 from accelenv.knowledge.names import canonical_name
 from accelenv.knowledge.packages import FIRST_FOR_NUMPY_2
 from accelenv.knowledge.platforms import version_numbers
+from accelenv.model.remedy import remedy
 from accelenv.model.targets import BACKENDS
 
 _CORE_PREFIXES = ("nvidia-", "torch", "tensorflow", "jax", "triton", "pytorch", "libtorch", "cudnn", "keras", "numpy")
@@ -218,7 +219,7 @@ def _compiled_packages(facts: Facts) -> Iterator[Finding]:
         built = some_of(f"{name} {version}" for name, version in old.items())
         evidence = f"NumPy {environment.versions.get('numpy')} is installed, and these were built for NumPy 1: {built}"
         fix = f"Run `{environment.pip} install 'numpy<2'`, or `{environment.pip} install --upgrade {' '.join(old)}`."
-        yield Finding("numpy2-abi", "error", evidence, fix)
+        yield Finding("numpy2-abi", "error", evidence, fix, remedies=[remedy("constrain", evidence, "numpy<2")])
     yield from _system_libraries(environment)
 
 
@@ -231,20 +232,22 @@ def _does_not_link(add_on: AddOn, torch: Build, environment: EnvironmentFacts) -
     if add_on.name in _KERNELS_ARE_OPTIONAL:
         severity = "note"
     fix = _reinstall(add_on, torch, environment)
+    fitting = _release_for(add_on, torch)
+    remedies = [remedy("constrain", f"it was built for {beside}", fitting)] if fitting else []
     of_torch = list(filter(TORCH.match, add_on.missing_libraries))
     # What torch itself lacks is reported for torch, with the fix for that.
     reported = {*environment.deleted_libraries, *(each.name for each in torch.libraries if each.path is None)}
     if of_torch:
         kind = f"the {torch.device} build of " if any(map(GPU_SIDE_OF_TORCH.match, of_torch)) else ""
         evidence = f"{name} needs {some_of(of_torch)}, which {kind}{beside} lacks"
-        yield Finding("torch-package-mismatch", severity, evidence, fix)
+        yield Finding("torch-package-mismatch", severity, evidence, fix, remedies=remedies)
     elif add_on.abi_of_torch is not None:
         setting = f"_GLIBCXX_USE_CXX11_ABI={add_on.abi_of_torch}"
         evidence = f"{name} was built with another C++ ABI than {beside}, which has {setting}"
-        yield Finding("torch-package-mismatch", severity, evidence, fix)
+        yield Finding("torch-package-mismatch", severity, evidence, fix, remedies=remedies)
     elif add_on.missing_symbols:
         evidence = f"{name} needs symbols that {beside} lacks, such as {add_on.missing_symbols[0]}"
-        yield Finding("torch-package-mismatch", severity, evidence, fix)
+        yield Finding("torch-package-mismatch", severity, evidence, fix, remedies=remedies)
     elif libraries := [each for each in add_on.missing_libraries if each not in reported]:
         evidence = f"{name} needs {some_of(libraries)}, which the environment of {beside} lacks"
         yield Finding("gpu-library-missing", severity, evidence, _add_wheels(libraries, torch, environment) or fix)
@@ -313,4 +316,7 @@ def _system_libraries(environment: EnvironmentFacts) -> Iterator[Finding]:
         without_root = f"run `{pip} uninstall -y {name} && {pip} install --force-reinstall --no-deps {headless}`."
     fix = f"On Debian or Ubuntu, run `sudo apt install {apt}`." if apt else ""
     # A library that no table knows may be one that the package's own code finds, so that is only a warning.
-    yield Finding("system-library-missing", "error" if apt else "warning", evidence, fix, without_root)
+    remedies = [remedy("conda", evidence, *conda.split())] if conda else []
+    yield Finding(
+        "system-library-missing", "error" if apt else "warning", evidence, fix, without_root, remedies=remedies
+    )

@@ -38,7 +38,7 @@ class Match(NamedTuple):
     def remedies(self) -> list[Remedy]:
         if self.advice and self.advice.remedies:
             return [each._replace(reason=each.reason or self.cause.title) for each in self.advice.remedies]
-        return [Remedy((Change("edit", self.fix),), self.cause.title)]
+        return [*self.cause.remedies, Remedy((Change("edit", self.fix),), self.cause.title)]
 
 
 class Explanation(NamedTuple):

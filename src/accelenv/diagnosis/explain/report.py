@@ -56,7 +56,7 @@ def as_text(explanation: Explanation) -> str:
         cause = match.cause
         rows = {f"line {match.sighting.line}": match.sighting.text, "meaning": cause.meaning, "fix": cause.fix}
         if match.advice:
-            rows |= {"fix": match.advice.text, "run": match.advice.command or ""}
+            rows |= {"fix": match.advice.text, "run": match.advice.command or "", "else": match.advice.otherwise}
         if match.follows_from:
             rows["fix"] = f"Fix {match.follows_from} first: this probably follows from it."
         parts.append(f"{number}. {cause.title} [{cause.id}]\n{labelled(rows)}")
