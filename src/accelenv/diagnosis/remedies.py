@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from accelenv.base import secrets
 from accelenv.diagnosis.advice import missing_modules, missing_names, pairs, rules
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, Blame
+from accelenv.diagnosis.answer import Advice, Blame
 from accelenv.diagnosis.causes import catalogue
 from accelenv.diagnosis.evidence import Evidence as Evidence
 from accelenv.diagnosis.explain import ranking, reading

@@ -127,6 +127,8 @@ def test_the_new_place_of_a_name_is_given(evidence):
         (no_module("helpres"), "program"),
         (no_module("helpers.gone"), "program"),
         (raised("KeyError: 'label'"), "program"),
+        (raised("KeyError: 'label'\nSegmentation fault (core dumped)"), "program"),
+        (raised("ValueError: no such split", "<frozen runpy>", f"{SITE}/user/train.py"), "program"),
         (raised("_pickle.UnpicklingError: Weights only load failed. Unsupported operand 10"), "program"),
         (raised("FileNotFoundError: [Errno 2] No such file or directory: 'a.csv'"), "machine"),
         (raised("TypeError: odd", f"{SITE}/user/a.py", f"{SITE}/lib/b.py").replace("<module>", "f"), "packages"),

@@ -8,7 +8,8 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice import missing_modules, own_builds
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, Clues
-from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, command, install, pip, replacing, upgrade
+from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, command, install, pip, replacing, upgrade
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge.add_ons import COMPILED_ON_INSTALL, PREBUILT, RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.names import canonical_name
 

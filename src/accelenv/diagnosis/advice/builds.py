@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice import wheels
 from accelenv.diagnosis.advice.clues import NAME, RELEASE, VERSION, Clues
-from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, Advice, advice_from, by_hand, command, install, pip
+from accelenv.diagnosis.advice.installing import PYTORCH_INDEX, advice_from, by_hand, command, install, pip
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge import torch_builds
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for
 from accelenv.knowledge.cuda import OLDEST_GPU

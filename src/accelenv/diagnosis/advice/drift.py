@@ -7,8 +7,9 @@ import re
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, command, install, upgrade
+from accelenv.diagnosis.advice.installing import advice_from, command, install, upgrade
 from accelenv.diagnosis.advice.missing_names import from_tables
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge.names import ALL_TENSORFLOWS
 from accelenv.knowledge.removed import newest_python
 from accelenv.model.remedy import remedy

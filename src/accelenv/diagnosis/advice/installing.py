@@ -1,16 +1,16 @@
-"""Advice: remedies, and the words and the command that are made from them for the user's own tool."""
+"""The words and the command that are made from remedies, for the user's own tool."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice.clues import Clues
+from accelenv.diagnosis.answer import Advice, Blame
 from accelenv.knowledge.names import conda_name, package_name
 from accelenv.model.remedy import Change, Remedy, remedy
 from accelenv.model.requirement import Requirement
@@ -18,27 +18,6 @@ from accelenv.project.freshness import dependencies_of
 from accelenv.project.projects import Project
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
-
-
-Blame = Literal[
-    "environment",  # a named cause in the environment
-    "packages",  # no cause is named, but it failed inside packages' code
-    "program",  # an ordinary bug, or bad input
-    "machine",  # what no lock can cure: the GPU, memory, the network, missing data
-    "unknown",
-]
-
-
-class Advice(NamedTuple):
-    text: str
-    command: str | None = None
-    remedies: Sequence[Remedy] = ()  # the likeliest first
-    blame: Blame | None = None  # where it isn't that of the cause in general
-    otherwise: str = ""  # the next remedies, in words
-    cause: str = ""  # where the evidence shows another one than was asked about
-
-    def __str__(self) -> str:
-        return " ".join(filter(None, [self.text, self.command and f"Run `{self.command}`.", self.otherwise]))
 
 
 def command(clues: Clues, *steps: Iterable[str]) -> str:

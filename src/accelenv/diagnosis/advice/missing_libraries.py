@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, command, install, pip, replacing
+from accelenv.diagnosis.advice.installing import command, install, pip, replacing
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge.libraries import LibraryPackages, packages_with
 from accelenv.knowledge.names import package_name
 from accelenv.model.remedy import remedy

@@ -10,7 +10,8 @@ from packaging.version import Version
 from accelenv.base.errors import BadInput
 from accelenv.diagnosis.advice import missing_names, own_builds
 from accelenv.diagnosis.advice.clues import NAME, Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
+from accelenv.diagnosis.advice.installing import advice_from, by_hand
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge import modules
 from accelenv.knowledge.names import canonical_name, package_name
 from accelenv.model.remedy import remedy
@@ -104,7 +105,7 @@ def _named_by_the_message(clues: Clues) -> Advice | None:
         package = canonical_name(name)
     if package:
         return advice_from(clues, f"The code needs {name}.", remedy("add", "the code asks for it", package))
-    if name and "NotFound" in clues.evidence:
+    if name and re.search("(Package|Distribution)NotFound", clues.evidence):
         return by_hand(
             f"{name} isn't installed. If it is the repository's own, run `pip install -e .` in its top folder."
         )

@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from accelenv.diagnosis.advice import own_builds, pairs
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
+from accelenv.diagnosis.advice.installing import advice_from, by_hand
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
 from accelenv.knowledge.removed import changes, home_of, newest_python, usual_module
@@ -104,7 +105,8 @@ def _from_releases(clues: Clues) -> Advice | None:
         return None
     package, name, lacking, bound = found
     if bound is None:
-        return by_hand(f"No release of {package} has {_shown(name)}.", "program")
+        text = f"No release of {package} was found to have {_shown(name)}. It is misspelt, or the code needs a fork."
+        return _of_a_namesake(clues) or by_hand(text, "program")
     is_gone = "<" in bound.specifier
     moved = clues.ask(lambda lookup: lookup.moved_to(package, lacking, name)) if is_gone and "(" not in name else ""
     is_public = moved and not re.search(r"\.(_|src\.)", moved)
@@ -130,8 +132,7 @@ def _bound(clues: Clues, lookup: Lookup) -> tuple[str, str, str, Bound | None] |
         bound = lookup.nearest(package, version, [name])
         if bound and bound.specifier and (not installed or Version(bound.version) != Version(version)):
             return package, name, version, bound
-        # Without the environment's versions, the module may be a fork, or a file of the same name.
-        if not bound and has is False and is_own_use and (clues.known.versions or _MISSPELT.search(clues.evidence)):
+        if not bound and has is False and is_own_use and (clues.frames or _MISSPELT.search(clues.evidence)):
             return package, name, version, None
     return None
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
+from accelenv.diagnosis.advice.installing import advice_from, by_hand
+from accelenv.diagnosis.answer import Advice
 from accelenv.model.remedy import remedy
 
 # How compiled modules are named: _C, nms_cuda, bev_pool_ext, cython_bbox.

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from
+from accelenv.diagnosis.advice.installing import advice_from
+from accelenv.diagnosis.answer import Advice
 from accelenv.model.remedy import Remedy, remedy
 
 if TYPE_CHECKING:
@@ -46,14 +47,14 @@ def clash(clues: Clues, user: str, used: str, why: str) -> Advice:
 
 def failure_between(clues: Clues) -> Advice | None:
     """For an error while packages are imported, before the program has given them anything that could be wrong."""
-    frames = [each for each in clues.frames if not each.is_standard]
-    imports = [at for at, each in enumerate(frames) if each.package and each.function == "<module>"]
-    if not _OF_A_RELEASE.search(clues.evidence):
-        return None
-    is_run = imports and frames[imports[-1]].file.endswith("__main__.py")
-    if not imports or is_run or not all(each.package for each in frames[imports[-1] :]):
+    if not _OF_A_RELEASE.search(clues.evidence) or not _is_during_an_import(clues):
         return None
     inner, *outer = clues.packages
+    if "SyntaxError" in clues.evidence:
+        reason = f"this {inner} has syntax that this Python doesn't know"
+        newer_python = [remedy("python", reason, f">=3.{clues.python.minor + 1}")] if clues.python else []
+        other = remedy("edit", reason, f"Install a release of {inner} from the time of your Python.")
+        return advice_from(clues, f"This {inner} was written for another Python.", other, *newer_python)
     if outer:
         return clash(clues, outer[0], inner, f"Importing {outer[0]} fails inside {inner}.")
     named = [each for each in clues.known.requires.get(inner, ()) if each.replace("-", "_") in clues.message]
@@ -67,6 +68,15 @@ def failure_between(clues: Clues) -> Advice | None:
     newer = remedy("constrain", f"{inner} fails at import", inner)
     why = f"{inner} fails while it is imported, so it doesn't fit another package or this Python."
     return advice_from(clues, why, newer, its_time if date else same_time)
+
+
+def _is_during_an_import(clues: Clues) -> bool:
+    """A module that was run, as by `python -m`, has the same frame as one that was imported, but no importer."""
+    frames = [each for each in clues.frames if not each.is_standard or "runpy" in each.file]
+    imports = [at for at, each in enumerate(frames) if each.package and each.function in ("<module>", "")]
+    if not imports or imports[-1] == 0 or (not frames[imports[-1]].function and "SyntaxError" not in clues.evidence):
+        return False
+    return "runpy" not in frames[imports[-1] - 1].file and all(each.package for each in frames[imports[-1] :])
 
 
 def model_code(clues: Clues) -> Advice | None:

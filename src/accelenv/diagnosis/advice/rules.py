@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from accelenv.diagnosis.advice import add_ons, builds, drift, missing_libraries, missing_modules, missing_names, wheels
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from
+from accelenv.diagnosis.advice.installing import advice_from
+from accelenv.diagnosis.answer import Advice
 from accelenv.diagnosis.causes import Case
 
 RULES: dict[str, Callable[[Clues], Advice | None]] = {

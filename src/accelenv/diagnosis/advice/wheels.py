@@ -10,7 +10,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import NAME, VERSION, Clues
-from accelenv.diagnosis.advice.installing import Advice, advice_from, by_hand
+from accelenv.diagnosis.advice.installing import advice_from, by_hand
+from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import COMPILED_ON_INSTALL, WITH_KERNELS
 from accelenv.knowledge.names import canonical_name

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from accelenv.diagnosis.explain.phrases import shown_line
+
 _FORMS = re.compile(
     r'File "(?P<a>[^"\n]{1,400})", line (?P<a_line>\d{1,7})(?:, in (?P<a_function>\S+))?'
     r"|(?P<b>Cell In ?\[\d*\]|Input In \[\d*\]|<ipython-input[^>\n]{0,60}>)(?:, line (?P<b_line>\d{1,7}))?"
@@ -25,7 +27,7 @@ class Frame(NamedTuple):
     source: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}" if self.line else self.file
+        return shown_line(0, f"{self.file}, line {self.line}" if self.line else self.file).text
 
     @property
     def package(self) -> str | None:

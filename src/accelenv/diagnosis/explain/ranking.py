@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from accelenv.diagnosis.answer import Advice
 from accelenv.diagnosis.causes import Cause, catalogue, contexts
 from accelenv.diagnosis.explain import reading
 from accelenv.diagnosis.explain.passages import Ends, Passages
 from accelenv.diagnosis.explain.phrases import LogLine, Scanner, shown_line
 from accelenv.diagnosis.explain.story import LoggedFailure, Story
 from accelenv.model.remedy import Change, Remedy
-
-if TYPE_CHECKING:
-    from accelenv.diagnosis.advice.installing import Advice
 
 CERTAIN = 75  # a sign with a lower weight could also have another cause
 _FIRST, _AFTER_THE_FIRST_FAILURE, _SURVIVED = range(3)
@@ -141,6 +139,10 @@ def _is_unrelated(match: Match, faults: list[Match], story: Story) -> bool:
     line, text, _ = match.sighting
     ending = story.ending
     is_end_unknown = _is_unknown(ending, faults)
+    if match.cause.id == "process-crashed":  # which a process often does while it shuts down after an exception
+        return (
+            bool(ending) and ending[-1].kind == "exception" and not ending[-1].is_echo and match.failure not in ending
+        )
     if match.failure:
         # When one rank raises an error, the others lose their connection to it or wait in vain.
         return (
