@@ -17,6 +17,7 @@ from accelenv.model.remedy import Kind
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
 from support.command import Accelenv, bare_variables
+from support.facts import machine
 from support.mirror import Mirror
 from support.packages import add_wheel
 
@@ -190,3 +191,13 @@ def test_only_package_names_reach_the_index(mirror, tmp_path):
     assert cause["remedies"][0]["changes"] == [{"kind": "constrain", "value": "lib<1.2"}]
     assert mirror.requests
     assert not [each for each in map(str, mirror.requests) if "lib" not in each or "old" in each or "private" in each]
+
+
+def test_doctor_advises_the_lock_in_a_projects_environment(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.accelenv]\nformat = 2\ntargets = ["cpu"]\n')
+    workspace = Workspace({"ACCELENV_HOME": str(tmp_path / "home")}, tmp_path)
+    facts = machine()
+    python = facts.environment.python._replace(path=f"{workspace.home.root}/envs/a/bin/python")
+    facts = facts._replace(environment=facts.environment._replace(python=python, built_for_numpy_1={"old": "1.0"}))
+    (finding,) = diagnose.doctor(workspace, facts, None, for_strangers=False).findings
+    assert finding.fix == "Run `accelenv add 'numpy<2'`."

@@ -35,8 +35,8 @@ _UPGRADE = re.compile(r"pip3? install (?:\S+ )?(?:-U|--upgrade)\b")
 _WANTS_A_PACKAGE = re.compile(r"ImportError|NotFoundError|NotInstalled|(?i:not (?:installed|available|found)|requires)")
 _ASKED_TO_INSTALL = re.compile(
     rf"(?:pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?|requires `(?=[\w-]+>=))"
-    rf"((?!git\+|https?:){NAME}(?<!\.)(?:\[[\w,-]{{1,60}}\])?"
-    r"(?:[<>=]=?[0-9][\w.]{0,20}(?<!\.))?)(?![\w/+:@-])"
+    rf"((?!git\+|https?:){NAME}(?<![._-])(?:\[[a-z0-9]{{1,30}}(?:[,_-][a-z0-9]{{1,30}}){{0,5}}\])?"
+    rf"(?:(?:[<>]=?|==)[0-9]{{1,4}}(?:\.[0-9]{{1,4}}){{0,3}})?)(?![\w/+:@-]|\.\w)"
 )
 
 
