@@ -14,6 +14,7 @@ from accelenv.cli import (  # noqa: F401
     completion,
     diagnosing,
     environments,
+    fixing,
     images,
     jobs,
     locks,

@@ -11,6 +11,7 @@ from rattler import MatchSpec
 
 from accelenv.base import messages
 from accelenv.knowledge import packages as knowledge
+from accelenv.knowledge.names import package_name
 from accelenv.model.requirement import SETTINGS, Options, Requirement
 
 
@@ -28,6 +29,8 @@ class Requirements:
             )
         if options.torch:
             self._replace_torch(options.torch)
+        for text in options.overrides:
+            self._override(Pep508(text))
 
     def _with_frameworks_as_wheels(self, entries: list[Requirement]) -> list[Requirement]:
         """conda's lines for a framework say which version is wanted. The target decides on the build."""
@@ -78,6 +81,13 @@ class Requirements:
         new = [f"torch{versions}", *(name for name in named if name in bound - {"torch"})]
         bound |= {name for name in named if name == "triton" or name.startswith("nvidia-")}
         self._replace(bound, [Requirement("pip", text, f"`torch` of {SETTINGS}", origin="settings") for text in new])
+
+    def _override(self, wanted: Pep508) -> None:
+        """The extras that the files ask for stay."""
+        name = package_name(wanted.name)
+        for entry in (each for each in self.entries if each.package == name):
+            wanted.extras |= Pep508(entry.text).extras if entry.kind == "pip" else set(entry.extras)
+        self._replace({name}, [Requirement.of_pip(str(wanted), f"`overrides` of {SETTINGS}")])
 
     def _replace(self, names: set[str], new: list[Requirement]) -> None:
         old = [entry for entry in self.entries if entry.package in names]

@@ -204,6 +204,7 @@ class Options(NamedTuple):
     frameworks: Sequence[str] | None = None
     latest: bool = False
     as_of: datetime.date | None = None
+    overrides: Sequence[str] = ()  # PEP 508
 
     @property
     def wants_all_frameworks(self) -> bool:

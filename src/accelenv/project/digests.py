@@ -12,7 +12,7 @@ from accelenv.base import secrets
 from accelenv.base.textfiles import is_file, read_text, read_toml
 from accelenv.repository import script
 
-_NOT_DECIDING = ("name", "paths", "tasks", "infer")
+_NOT_DECIDING = ("name", "paths", "tasks", "infer", "variables")
 
 
 def of_inputs(root: Path, table: Mapping[str, Any], files: Iterable[str]) -> str:

@@ -114,6 +114,18 @@ class Pyproject:
         items = self._table.setdefault(key, tomlkit.array()).multiline(True)
         items.add_line(entry, comment=messages.plain(reason))
 
+    def replace_with_reason(self, key: str, entry: str, reason: str) -> None:
+        """As `add_with_reason`, in place of the list's entries for the same package."""
+        _take(entry, self._table.get(key, []), key)
+        self.add_with_reason(key, entry, reason)
+
+    def set_with_reason(self, key: str, value: str, reason: str, within: str = "") -> None:
+        """`within` names a table inside the settings."""
+        table = self._table.setdefault(within, tomlkit.table()) if within else self._table
+        table[key] = value
+        if not isinstance(table, tomlkit.items.InlineTable):  # which can hold no comment
+            table[key].comment(messages.plain(reason))
+
     def _belongs_in_standard_tables(self, key: str, entry: str) -> bool:
         if not key.endswith("dependencies") or package_name(entry) in map(package_name, self._table.get(key, ())):
             return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,6 +74,22 @@ class Project(NamedTuple):
         if paths is not None and not (isinstance(paths, list) and all(isinstance(each, str) for each in paths)):
             raise BadInput(f"`paths` in {self.pyproject} is not a list of folders.", 'Write it as `paths = ["src"]`.')
         return None if paths is None else list(paths)
+
+    def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """Those that the settings give its programs. A value's $NAME is filled in from `environ`."""
+        table = self.table.get("variables", {})
+        if not isinstance(table, dict) or not all(is_variable(*each) for each in table.items()):
+            problem = f"`variables` in {self.pyproject} is not a table of names and strings."
+            raise BadInput(problem, 'Write it as `variables = { MPLBACKEND = "Agg" }`.')
+        if not table:
+            return {}
+        from string import Template
+
+        return {name: Template(value).safe_substitute(environ) for name, value in table.items()}
+
+
+def is_variable(name: str, value: object) -> bool:
+    return bool(re.fullmatch(r"\w+", name, re.ASCII)) and isinstance(value, str) and "\0" not in value
 
 
 def find(named: str | None, folder: Path | None) -> Project | None:

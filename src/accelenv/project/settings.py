@@ -29,7 +29,7 @@ PROJECT_KEYS = {
     "name": "The project's name in its images and kernels. By default, that of `[project]` or of the folder.",
     "targets": "The targets that the project is locked for.",
     "dependencies": "Python packages for every target, as pip's requirements, where `[project]` can't hold them.",
-    "inferred": "What `init` found that the code needs, as pip's requirements. Each gives way to the files.",
+    "inferred": "What `init` and `fix` found that the code needs, as pip's requirements. Each gives way to the files.",
     "infer": "`false` keeps `init` from reading the code and the instructions. Set by `--no-infer`.",
     "conda": "Conda packages for every target.",
     "dev-dependencies": "For development, besides the dependency group `dev`. Images, jobs and exports lack them.",
@@ -38,6 +38,7 @@ PROJECT_KEYS = {
     "channels": "Conda channels to search after the target's own, by name.",
     "paths": "Folders of the project's code, besides those its build back end names. By default `src` and the top.",
     "tasks": "Named commands for `run`, `simulate` and `submit`, each a line of shell or a list of words.",
+    "variables": "Environment variables for the project's programs, unless they are set already. Not for secrets.",
     "target": "One table for each target that needs settings of its own: `[tool.accelenv.target.NAME]`.",
 }
 OPTION_KEYS = {
@@ -50,6 +51,7 @@ OPTION_KEYS = {
     "frameworks": "The frameworks to install besides those that the files name, or `all`. Set by `--frameworks`.",
     "latest": "Take the newest versions, not the targets' tested ones. Set by `--latest`.",
     "as-of": "Take only Python packages that were published by this date. Set by `--as-of`.",
+    "overrides": "Requirements in place of what the files ask for the same packages. Set by `fix --cross-pins`.",
 }
 TARGET_KEYS = {
     "dependencies": "Python packages for this target only. Each replaces a shared entry for the same package.",
@@ -98,7 +100,8 @@ def options(project: Project) -> Options:
     files, extras, groups, skip = (reader.strings(table, key) for key in ("files", "extras", "groups", "skip"))
     python, torch = reader.versions(table, "python"), reader.versions(table, "torch")
     skip, channels = [*map(package_name, skip)], reader.strings(table, "channels", checks.channel)
-    return Options(files, extras, groups, skip, channels, python, torch, frameworks, latest, as_of)
+    overrides = reader.strings(table, "overrides", partial(checks.requirement, any_address=True))
+    return Options(files, extras, groups, skip, channels, python, torch, frameworks, latest, as_of, overrides)
 
 
 def targets(project: Project) -> list[TargetSettings]:
@@ -115,7 +118,9 @@ def targets(project: Project) -> list[TargetSettings]:
         raise reader.bad(f"target.{min(stray)}", "is not among `targets`", "Add it there, or remove its table.")
     skipped = set(map(package_name, reader.strings(table, "skip")))
     inferred = [
-        _inferred(each) for each in reader.strings(table, "inferred", requirement) if package_name(each) not in skipped
+        inferred_line(each)
+        for each in reader.strings(table, "inferred", requirement)
+        if package_name(each) not in skipped
     ]
     found = []
     for name in names:
@@ -139,7 +144,7 @@ def targets(project: Project) -> list[TargetSettings]:
     return found
 
 
-def _inferred(text: str) -> Requirement:
+def inferred_line(text: str) -> Requirement:
     entry = Requirement.of_pip(text, f"`inferred` of {SETTINGS}", "inferred")
     return entry._replace(kind="python", text=str(Pep508(text).specifier)) if entry.package == "python" else entry
 
@@ -229,7 +234,7 @@ def refuse_credentials(targets: Iterable[TargetSettings], options: Options) -> N
         )
     for target in targets:
         entries = (*target.requirements, *target.dev_requirements)
-        for text in (*(entry.text for entry in entries), *target.own.get("pins", ())):
+        for text in (*(entry.text for entry in entries), *target.own.get("pins", ()), *options.overrides):
             secrets.refuse_in_locked_address(text)
 
 

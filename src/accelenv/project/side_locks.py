@@ -37,9 +37,7 @@ def in_side_project(workspace: Workspace, target: str, script: Path | None) -> W
         root.mkdir(parents=True, exist_ok=True)
         write_files({root / "pyproject.toml": tomli_w.dumps({"tool": {"accelenv": table}})})
         project = Project(root, table)
-    aside = workspace.with_locks(SideLock(root / lock_file.NAME))
-    aside.enclosing_project = aside.project = project
-    return aside
+    return as_edited(workspace, project, root / lock_file.NAME)
 
 
 def locked(workspace: Workspace, target: str, script: Path | None, packages: Sequence[str], *, dev: bool) -> Workspace:
@@ -55,6 +53,13 @@ def locked(workspace: Workspace, target: str, script: Path | None, packages: Seq
     if workspace.project is None:
         workspace = _in_locked_side_project(workspace, target, None)
     return _current(workspace, target, folder / lock_file.NAME, packages)
+
+
+def as_edited(workspace: Workspace, project: Project, lock: Path) -> Workspace:
+    """The workspace as it would be with these settings and this lock, neither of which the project has yet."""
+    aside = workspace.with_locks(SideLock(lock))
+    aside.enclosing_project = aside.project = project
+    return aside
 
 
 def is_abandoned(root: Path, workspace: Workspace) -> bool:

@@ -62,12 +62,12 @@ def variables(
     minor = ".".join(receipt.versions["python"].split(".")[:2])
     with_libraries = (environment.base() or environment).prefix  # a layer never has GPU libraries of its own
     site = with_libraries / f"lib/python{minor}/site-packages"
-    of_files = _variables_of_files(workspace, environment, environ)
+    of_project = _variables_of_project(workspace, environment, environ)
     chosen = isolation.isolated(
         environment.prefix,
         site,
         target,
-        {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **of_files, **environ},
+        {**accelerator.default_variables(home.kernel_cache), **receipt.variables, **of_project, **environ},
     )
     own_code.enter(chosen, project_folders(workspace, target, environment) if request.with_project_code else [])
     own_folders = list(filter(None, chosen.get("PYTHONPATH", "").split(":")))
@@ -90,13 +90,16 @@ def variables(
     return chosen | backend.variables
 
 
-def _variables_of_files(workspace: Workspace, environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
+def _variables_of_project(workspace: Workspace, environment: Environment, environ: Mapping[str, str]) -> dict[str, str]:
     project = workspace.enclosing_project
-    if project is None or not isinstance(files := project.table.get("files"), list):
+    if project is None:
         return {}
+    known = {**environ, "CONDA_PREFIX": str(environment.prefix)}
+    if not isinstance(files := project.table.get("files"), list):
+        return project.variables(known)
     from accelenv.repository import variables as of_files
 
-    return of_files.read(project.root, files, {**environ, "CONDA_PREFIX": str(environment.prefix)})
+    return of_files.read(project.root, files, known) | project.variables(known)
 
 
 def project_folders(workspace: Workspace, target: Target, environment: Environment | None = None) -> list[str]:

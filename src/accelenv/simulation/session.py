@@ -85,8 +85,12 @@ def run(
             signals.handled([signal.SIGINT], lambda _: None),  # the terminal sends Ctrl-C to the program directly
         ):
             status = child.wait()
-        lines = events.read().split(b"\n")[:-1]  # the last is unfinished if its process was killed
-    return processes.shell_status(status), [json.loads(line) for line in lines]
+        return processes.shell_status(status), events_in(events.read())
+
+
+def events_in(content: bytes) -> list[dict[str, Any]]:
+    lines = content.split(b"\n")[:-1]  # the last is unfinished if its process was killed
+    return [json.loads(line) for line in lines]
 
 
 def require_simulable(lock: Lock, environ: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """Makes the project's code importable, in a program and each Python it starts.
 
-It also starts a job's snapshot, the simulator, the step timer of `bench` or a job's help for JAX, if they are wanted.
+It also starts a job's snapshot, the simulator, the step timer of `bench`, the step limit of `fix` or a job's help for
+JAX, if they are wanted.
 """
 
 import importlib.machinery
@@ -32,6 +33,8 @@ if "ACCELENV_SIMULATION" in os.environ and sys.version_info >= (3, 10):
     importlib.import_module("accelenv_guest.simulator.escapes").install()
 if "ACCELENV_STEP_LOG" in os.environ and sys.version_info >= (3, 7):
     importlib.import_module("accelenv_guest.bench.user_steps").watch()
+if "ACCELENV_MAX_STEPS" in os.environ and sys.version_info >= (3, 7):
+    importlib.import_module("accelenv_guest.steps").stop_at_limit()
 if "ACCELENV_JAX_MEETING" in os.environ and sys.version_info >= (3, 7):
     importlib.import_module("accelenv_guest.jax_meeting").prepare()
 

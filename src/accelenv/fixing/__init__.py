@@ -1,0 +1,1 @@
+"""`accelenv fix`: trying remedies in scratch environments until a command passes. It is handed the diagnosis."""
