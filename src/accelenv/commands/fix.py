@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 from accelenv.base import messages, signals
@@ -13,6 +13,7 @@ from accelenv.commands import changes, projects, run
 from accelenv.commands.choosing import first_cpu_target, require_current_locks
 from accelenv.commands.program import Program
 from accelenv.diagnosis import remedies
+from accelenv.diagnosis.evidence import Evidence
 from accelenv.fixing import running
 from accelenv.fixing.report import Report
 from accelenv.fixing.search import Search, Verdict
@@ -49,10 +50,9 @@ def fix(workspace: Workspace, words: Sequence[str], env_files: Sequence[str], ch
     if running.has_piped_input():
         messages.say("a pipe can't be read several times, so the command gets no input. `< FILE` gives it some")
     command = running.Command(program.command, choices.max_steps, choices.simulate)
-    lookup = cache(lambda: Lookup.without_lease(workspace.home, workspace.sources))
     with signals.ending_like_ctrl_c(), workspace.home.scratch("fix") as scratch:
         trials = Trials(workspace, command, _Target(choices).runtime_in, scratch, choices.cross_pins)
-        search = Search(trials, _judge, lookup, choices.rounds)
+        search = Search(trials, _judge, partial(_lookup, workspace), choices.rounds)
         report = Report(search, command, choices.dry_run)
         try:
             search.run()
@@ -108,8 +108,15 @@ class _Target:
 
 
 def _judge(trial: Trial) -> Verdict:
-    candidate = trial.candidate
-    return remedies.judge(trial.outcome.log, remedies.evidence_of(candidate.workspace, candidate.lock))
+    workspace, lock = trial.candidate.workspace, trial.candidate.lock
+    if lock:
+        return remedies.judge(trial.outcome.log, remedies.evidence_of(workspace, lock))
+    known = Evidence(workspace.owner, {}, _lookup(workspace), workspace.project, workspace.environ)
+    return remedies.judge(trial.outcome.log, known)
+
+
+def _lookup(workspace: Workspace) -> Lookup:
+    return Lookup.without_lease(workspace.home, workspace.sources)
 
 
 def _write(candidate: Candidate, workspace: Workspace, trials: Trials) -> None:

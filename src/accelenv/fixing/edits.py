@@ -66,13 +66,10 @@ class Edits:
 
     def made(self, steps: Sequence[Step], loosened: Collection[str] = ()) -> tuple[Pyproject, list[Entry]]:
         """The settings with these steps, and without the pins of the `loosened` packages. Raises NotTried."""
-        file, entries = self._file.copy(), {}
-        wanted = [Entry("overrides", name, "its pin ruled out the other changes") for name in loosened]
-        for step in (*steps, *wanted):
-            entry = self._entry(step, file) if isinstance(step, Step) else step
-            entries[entry.subject] = entry = entry._replace(reason=messages.plain(secrets.hidden(entry.reason)))
-            _write(entry, file)
-        return file, list(entries.values())
+        file = self._file.copy()
+        entries = [_written(self._entry(step, file), file) for step in steps]
+        entries += [_written(Entry("overrides", name, "its pin ruled out a remedy"), file) for name in loosened]
+        return file, list({each.subject: each for each in entries}.values())
 
     def pinned_among(self, packages: Collection[str]) -> list[str]:
         """Those whose pins may be loosened, when the solver blames them. Raises NotTried if none may be."""
@@ -177,8 +174,8 @@ def _tightest(versions: SpecifierSet) -> SpecifierSet:
     return SpecifierSet(",".join(str(each) for each in versions if not is_needless(each)))
 
 
-def _write(entry: Entry, file: Pyproject) -> None:
-    setting, value, reason = entry
+def _written(entry: Entry, file: Pyproject) -> Entry:
+    setting, value, reason = entry.setting, entry.value, messages.plain(secrets.hidden(entry.reason))
     if setting == "variables":
         file.set_with_reason(*value.partition("=")[::2], reason, within=setting)
     elif setting in ("as-of", *_SET_ALONE):
@@ -187,3 +184,4 @@ def _write(entry: Entry, file: Pyproject) -> None:
             file.set("latest", None)
     else:
         file.replace_with_reason(setting, value, reason)
+    return Entry(setting, value, reason)

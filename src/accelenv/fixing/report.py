@@ -113,7 +113,7 @@ class Report(NamedTuple):
         last = {
             "interrupted": "Interrupted",
             "out-of-rounds": f"Not fixed in {search.rounds} round(s), and `--rounds` allows more",
-            "failed": "No change to the environment makes it pass" if search.rounds else "No remedy could be tried",
+            "failed": f"Not fixed, after {search.rounds} round(s)" if search.rounds else "Not fixed",
         }
         return [*lines, f"{last[self.verdict]}. Nothing was changed."]
 

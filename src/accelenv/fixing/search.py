@@ -15,6 +15,7 @@ from accelenv.fixing import dates
 from accelenv.fixing.edits import NotTried, Step
 from accelenv.fixing.outcome import Outcome, Progress, Stage
 from accelenv.fixing.trials import Candidate, Steps, Trial, Trials
+from accelenv.knowledge.names import package_name
 from accelenv.locking.lookup import Lookup
 from accelenv.model.remedy import Remedy
 from accelenv.project import settings as project_settings
@@ -83,7 +84,7 @@ class Search:
         for remedy, is_a_guess in self._remedies(failure):
             steps = tuple(Step(change, remedy.reason) for change in remedy.changes)
             self._suspects |= dict.fromkeys(steps, verdict.packages)
-            if not (trial := self._new_trial((*candidate.steps, *steps), remedy)):
+            if not (trial := self._new_trial((*candidate.steps, *steps), remedy, is_a_guess)):
                 continue
             if trial.outcome.has_passed:
                 self.passed = trial
@@ -116,14 +117,15 @@ class Search:
             for remedy in dates.remedies(verdict.packages, candidate.lock, as_of, self._lookup()):
                 yield remedy, True
 
-    def _new_trial(self, steps: Steps, remedy: Remedy) -> Trial | None:
+    def _new_trial(self, steps: Steps, remedy: Remedy, is_a_guess: bool) -> Trial | None:
         """None if it can't be tried, or would be no other than an earlier one."""
         self._require_round()
         messages.say(f"trying {_named(remedy)}: {remedy.reason}")
         try:
             candidate = self._trials.candidate(steps)
         except NotTried as why:
-            self.not_tried[_named(remedy)] = str(why)
+            if not is_a_guess:
+                self.not_tried[_named(remedy)] = str(why)
             messages.say(f"passing over {_named(remedy)}, because {why}")
             return None
         if candidate.identity in self._outcomes:
@@ -148,7 +150,10 @@ class Search:
     def _trim(self) -> None:
         """Leave out each step that has become needless, and put one package's bound in the place of a date."""
         for step in self._steps:
-            self._passes_with(self._without(step), f"without {step.change.value}")
+            # What the user's own code lacked stays needed, unless another change brings it.
+            is_own_need = step.change.kind == "add" and not self._suspects[step]
+            needed = package_name(step.change.value) if is_own_need else ""
+            self._passes_with(self._without(step), f"without {step.change.value}", needed)
         for step in [each for each in self._steps if each.change.kind == "date"]:
             assert self.passed is not None
             rest, passing = self._without(step), self.passed.candidate.lock
@@ -167,13 +172,17 @@ class Search:
     def _without(self, step: Step) -> Steps:
         return tuple(each for each in self._steps if each != step)
 
-    def _passes_with(self, steps: Steps, described: str) -> bool:
+    def _passes_with(self, steps: Steps, described: str, needed: str = "") -> bool:
+        """A lock without the `needed` package isn't worth a round."""
         if not (trial := self._tried.get(frozenset(steps))):
-            messages.say(f"it passes, so trying {described}")
+            messages.say(f"it has passed, and may also pass {described}")
             try:
-                trial = self._trial_of(self._trials.candidate(steps))
+                candidate = self._trials.candidate(steps)
             except NotTried:
                 return False
+            if needed and candidate.lock and needed not in candidate.lock.distributions:
+                return False
+            trial = self._trial_of(candidate)
         if trial.outcome.has_passed:
             self.passed = trial
         return trial.outcome.has_passed

@@ -109,6 +109,7 @@ def targets(project: Project) -> list[TargetSettings]:
     require_format(table.get("format", FORMAT), FORMAT, project.pyproject)
     reader = _Reader(project)
     reader.require_keys(table, (*PROJECT_KEYS, *OPTION_KEYS))
+    project.variables({})  # for its message, if they are malformed
     requirement = partial(checks.requirement, any_address=True)
     names = list(dict.fromkeys(reader.strings(table, "targets")))
     tables = table.get("target", {})
