@@ -21,7 +21,7 @@ _KERAS_CALLBACKS = (
     "tf_keras.src.callbacks",
     "tensorflow.python.keras.callbacks",
 )
-_SECONDS_TO_BE_ENDED = 2
+_MOST_SECONDS_TO_BE_ENDED = 30
 
 Count = Callable[[], None]
 
@@ -102,8 +102,11 @@ def stop_at_limit() -> None:
             return
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
-        with open(settings["path"], "w"):
-            time.sleep(_SECONDS_TO_BE_ENDED)
+        # Ending at once would let a shell go on to its next command. `fix` removes the file when it has ended that.
+        with contextlib.suppress(OSError), open(settings["path"], "w"):
+            until = time.monotonic() + _MOST_SECONDS_TO_BE_ENDED
+            while os.path.exists(settings["path"]) and time.monotonic() < until:
+                time.sleep(0.05)
         os._exit(0)  # no `finally` or exit handler may save a barely trained model over a good checkpoint
 
     after_torch_steps(count)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
-import selectors
+import select
 import signal
 import stat
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +26,8 @@ from accelenv.simulation.session import Simulation
 # So that a crash in compiled code loses no output, and says where it happened.
 _TELLING = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 _MOST_BYTES_KEPT = 1_000_000
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.02
+_SECONDS_FOR_THE_REST = 1
 _STDIN = 0
 
 
@@ -81,7 +84,7 @@ class Command:
             except (OSError, ValueError) as error:
                 raise execute.explained(self.words[0], error) from None
             log, lines_printed = _watch(child, stop)
-            if stop.exists():
+            if child.poll() is None:  # so it has reached --max-steps
                 # Not SIGTERM, on which a trainer saves a checkpoint.
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)
@@ -92,33 +95,29 @@ class Command:
 
 
 def _watch(child: processes.Child, stop: Path) -> tuple[str, int]:
-    """The end of its output, and the count of lines on its stdout. A process that it leaves behind isn't waited for."""
-    assert child.stdout is not None
-    assert child.stderr is not None
-    kept, lines_printed, reads_after_end = bytearray(), 0, 32
-    with selectors.DefaultSelector() as selector:
-        for pipe in (child.stdout, child.stderr):
-            selector.register(pipe, selectors.EVENT_READ)
-        while reads_after_end:
-            has_ended = stop.exists() or child.poll() is not None
-            if has_ended or selector.get_map():
-                ready = selector.select(0 if has_ended else _SECONDS_BETWEEN_LOOKS)
-            else:
-                ready = []
-                with contextlib.suppress(processes.TimeoutExpired):
-                    child.wait(_SECONDS_BETWEEN_LOOKS)
-            if has_ended:
-                reads_after_end = reads_after_end - 1 if ready else 0
-            for key, _ in sorted(ready, key=lambda each: each[0].fileobj is child.stderr):
-                if not (chunk := os.read(key.fd, 1 << 16)):
-                    selector.unregister(key.fileobj)
-                lines_printed += chunk.count(b"\n") if key.fileobj is child.stdout else 0
-                kept += chunk
-                del kept[:-_MOST_BYTES_KEPT]
-                if not messages.is_quiet():
-                    sys.stderr.buffer.write(chunk)
-                    sys.stderr.buffer.flush()
+    """The end of its output, and the count of lines on its stdout."""
+    kept, lines_printed = bytearray(), 0
+    for chunk, is_stdout in _output(child, stop):
+        lines_printed += chunk.count(b"\n") if is_stdout else 0
+        kept += chunk
+        del kept[:-_MOST_BYTES_KEPT]
+        if not messages.is_quiet():
+            sys.stderr.buffer.write(chunk)
+            sys.stderr.buffer.flush()
     return kept.decode(errors="replace"), lines_printed
+
+
+def _output(child: processes.Child, stop: Path) -> Iterator[tuple[bytes, bool]]:
+    """Until a moment after it has ended or reached --max-steps: other ranks, or what it leaves behind, may go on."""
+    pipes, until = [pipe for pipe in (child.stdout, child.stderr) if pipe], math.inf
+    while time.monotonic() < until and (pipes or child.poll() is None):
+        if stop.exists() or child.poll() is not None:
+            until = min(until, time.monotonic() + _SECONDS_FOR_THE_REST)
+        for pipe in select.select(pipes, [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+            if chunk := os.read(pipe.fileno(), 1 << 16):
+                yield chunk, pipe is child.stdout
+            else:
+                pipes.remove(pipe)
 
 
 def _position_in_input() -> int | None:
