@@ -323,6 +323,12 @@ def bench_add(session: nox.Session) -> None:
     tool(session, "python", "benchmarks/adding.py", *session.posargs)
 
 
+@nox.session(name="bench-fix")
+def bench_fix(session: nox.Session) -> None:
+    """Time a round of `fix` that adds one small package, beside `add` and the command itself."""
+    tool(session, "python", "benchmarks/fixing.py", *session.posargs)
+
+
 @nox.session(name="bench-images")
 def bench_images(session: nox.Session) -> None:
     """Time a project's image, cold and after small changes, on the test bed's engine. Needs root."""
