@@ -112,7 +112,10 @@ class Search:
         for remedy in verdict.remedies:
             if remedy.changes and all(change.kind != "edit" for change in remedy.changes):
                 yield remedy, False
-        if verdict.blame in ("packages", "environment") and candidate.lock and outcome.stage == Stage.RUN:
+        # What rules out a known remedy would rule out a date that brings it.
+        is_ruled_out = any(_named(each) in self.not_tried for each in verdict.remedies)
+        is_in_packages = verdict.blame == "packages" or (verdict.blame == "environment" and not is_ruled_out)
+        if is_in_packages and candidate.lock and outcome.stage == Stage.RUN:
             as_of = project_settings.options(candidate.file.project).as_of
             for remedy in dates.remedies(verdict.packages, candidate.lock, as_of, self._lookup()):
                 yield remedy, True
