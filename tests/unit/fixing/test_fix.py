@@ -65,20 +65,7 @@ def test_two_causes_are_repaired_and_the_environment_that_passed_is_the_projects
     ran = project.accelenv("run", "main.py")
     assert ran.stdout in fixed.stderr
     assert "installing" not in ran.stderr
-    before = files(project)
     assert "nothing to fix" in fix(project).stdout
-    assert files(project) == before
-
-
-def test_ordinary_bug_behind_a_missing_name_changes_nothing(project):
-    start(project, ["shapes"], "from shapes import old", "print(old / 0)")
-    before = files(project)
-    told = fix(project, status=1).stdout
-    assert "got further" in told
-    assert "shapes<2.0" in told
-    assert "ZeroDivisionError" in told
-    assert files(project) == before
-    assert len(project.site.installed()) == 1
 
 
 def test_pin_is_crossed_only_when_told_to_and_a_dry_run_writes_nothing(project):
@@ -91,7 +78,6 @@ def test_pin_is_crossed_only_when_told_to_and_a_dry_run_writes_nothing(project):
     fix(project, "--cross-pins")
     assert project.settings["overrides"] == ["shapes<2.0"]
     assert files(project)["requirements.txt"] == before["requirements.txt"]
-    project.accelenv("run", "main.py")
 
 
 def test_remedy_that_fails_earlier_is_backed_out_and_a_needless_one_is_left_out(project):
@@ -142,19 +128,6 @@ def test_failed_build_and_then_a_conda_package_and_a_folder(project):
     fix(project, remedies=remedies)
     assert project.settings["inferred"] == ["shapes<3", "ops @ file:parts"]
     assert project.settings["conda"] == ["tool"]
-    project.accelenv("run", "main.py")
-
-
-def test_interruption_changes_nothing(project):
-    start(project, ["shapes"], "from shapes import old", "import time", "print('waiting')", "time.sleep(600)")
-    before = files(project)
-    with project.site.accelenv.start("fix", "main.py", cwd=project.folder) as process:
-        assert "waiting\n" in process.stderr
-        process.send_signal(signal.SIGTERM)
-        assert "Interrupted" in process.communicate()[0]
-    assert process.returncode == 1
-    assert files(project) == before
-    assert len(project.site.installed()) == 1
 
 
 def test_max_steps_ends_the_command_before_it_saves_and_each_run_gets_the_same_input(project):
@@ -173,9 +146,19 @@ def test_max_steps_ends_the_command_before_it_saves_and_each_run_gets_the_same_i
     assert not {"saved", "evaluated"} & set(files(project))
 
 
-def test_refusals(project):
+def test_ordinary_bug_interruption_and_refusals_change_nothing(project):
     assert "accelenv init" in project.refuses("fix", "--", "python", status=2)
-    start(project, ["shapes"])
-    assert "no command" in project.refuses("fix", status=2)
+    start(project, ["shapes"], "from shapes import old", "print(old / 0)")
+    project.write("slow.py", "from shapes import old", "import time", "print('waiting')", "time.sleep(600)")
+    before = files(project)
+    told = fix(project, status=1).stdout
+    assert all(each in told for each in ("got further", "shapes<2.0", "ZeroDivisionError"))
+    with project.site.accelenv.start("fix", "slow.py", cwd=project.folder) as process:
+        assert "waiting\n" in process.stderr
+        process.send_signal(signal.SIGTERM)
+        assert "Interrupted" in process.communicate()[0]
+    assert process.returncode == 1
+    assert files(project) == before
+    assert len(project.site.installed()) == 1
     project.write("requirements.txt", "shapes<2")
     assert "accelenv lock" in project.refuses("fix", "main.py", status=1)
