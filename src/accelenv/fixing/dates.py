@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import re
 from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement as Pep508
@@ -18,6 +19,7 @@ from accelenv.model.remedy import Change, Remedy
 
 _DAY, _YEAR = datetime.timedelta(days=1), datetime.timedelta(days=365)
 _MOST_PACKAGES = 3
+_END_OF_A_LOG = 1000  # characters
 
 
 def remedies(packages: Sequence[str], lock: Lock, as_of: datetime.date | None, lookup: Lookup) -> list[Remedy]:
@@ -38,11 +40,19 @@ def remedies(packages: Sequence[str], lock: Lock, as_of: datetime.date | None, l
     return [Remedy((Change("date", str(day)),), f"the releases of {what}") for day, what in found if day != as_of]
 
 
-def bounds(failing: Lock, passing: Lock, packages: Sequence[str]) -> Iterator[Remedy]:
+def bounds(failing: Lock, passing: Lock, packages: Sequence[str], log: str) -> Iterator[Remedy]:
     """For each package that a date has moved, a bound that moves it alone. The nearest to the failure come first."""
     old, new = failing.distributions, passing.distributions
     inner = list(map(canonical_name, packages))
-    near = [*inner, *(needed for name in inner for needed in failing.requires.get(name, ())), *failing.direct, *old]
+    words = {canonical_name(each) for each in re.findall(r"[\w-]+", log[-_END_OF_A_LOG:])}
+    named = [name for name in old if name in words]  # as the package that lacks a name is, which has no frame
+    near = [
+        *inner,
+        *named,
+        *(needed for name in inner for needed in failing.requires.get(name, ())),
+        *failing.direct,
+        *old,
+    ]
     moved = [name for name in dict.fromkeys(near) if name in old and new.get(name, old[name]) != old[name]]
     for name in moved:
         was, works = Version(old[name]), Version(new[name])

@@ -161,7 +161,7 @@ class Search:
             assert self.passed is not None
             rest, passing = self._without(step), self.passed.candidate.lock
             if (undated := self._tried.get(frozenset(rest))) and undated.candidate.lock and passing:
-                found = dates.bounds(undated.candidate.lock, passing, self._suspects[step])
+                found = dates.bounds(undated.candidate.lock, passing, self._suspects[step], undated.outcome.log)
                 for remedy in itertools.islice(found, _MOST_BOUNDS_FOR_A_DATE):
                     bound = Step(remedy.changes[0], remedy.reason)
                     if self._passes_with((*rest, bound), f"with {_named(remedy)} in place of the date"):
