@@ -140,7 +140,7 @@ def _of_python(clues: Clues, module: str) -> Advice | None:
 
 def _from_checkout(clues: Clues, module: str) -> Advice | None:
     from accelenv.diagnosis.advice.checkout import Checkout  # it takes long to import
-    from accelenv.repository.in_tree import REMEDY
+    from accelenv.repository.in_tree import FILLS_SUBMODULES
 
     assert clues.known.root
     checkout, top = Checkout(clues.known.root, clues.project), module.partition(".")[0]
@@ -161,7 +161,7 @@ def _from_checkout(clues: Clues, module: str) -> Advice | None:
     if listed:
         return advice_from(clues, f"{listed.reason[0].upper()}{listed.reason[1:]}.", listed)
     if submodule := checkout.empty_submodule_for(module):
-        return by_hand(f"The submodule {submodule} is empty. {REMEDY}")
+        return by_hand(f"The submodule {submodule} is empty. Run `{FILLS_SUBMODULES}`.")
     if folder is not None:
         return by_hand(f"The repository's own {top} has no such module.", "program")
     if not modules.distributions_of(module) and (own := checkout.misspelling_of(top)):
