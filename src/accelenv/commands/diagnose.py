@@ -195,9 +195,9 @@ def _evidence(explanation: Explanation, workspace: Workspace, asks_index: bool) 
             evidence = evidence._replace(versions=versions, requires=lock.requires)
     with contextlib.suppress(AccelenvError):
         if asks_index and (explanation.ending or explanation.causes):
-            from accelenv.diagnosis.index import Index
+            from accelenv.locking.lookup import Lookup
 
-            evidence = evidence._replace(lookup=Index.without_lease(workspace.home, workspace.sources))
+            evidence = evidence._replace(lookup=Lookup.without_lease(workspace.home, workspace.sources))
     return evidence
 
 

@@ -43,13 +43,13 @@ class Verdict(NamedTuple):
 
 def evidence_of(workspace: Workspace, lock: Lock) -> Evidence:
     """For a project's locked environment."""
-    from accelenv.diagnosis.index import Index
+    from accelenv.locking.lookup import Lookup
 
     project = workspace.project
     return Evidence(
         project.root if project else None,
         lock.distributions | {"python": lock.python_version},
-        Index.without_lease(workspace.home, workspace.sources),
+        Lookup.without_lease(workspace.home, workspace.sources),
         project,
         workspace.environ,
         lock.requires,

@@ -165,6 +165,15 @@ class Lookup:
                     return _date(each.day)
         return None
 
+    def files_of(self, distribution: str) -> list[ReleaseFile]:
+        return self._releases.files_of(distribution)
+
+    def newest(self, distribution: str) -> str | None:
+        """Of those with a wheel. It needs no dates, which many mirrors don't give."""
+        wheels = (each for each in self.files_of(distribution) if each.name.endswith(".whl") and not each.is_yanked)
+        version = max((each.version for each in wheels if not each.version.is_prerelease), default=None)
+        return version.public if version else None
+
     def newest_on(self, distribution: str, date: datetime.date) -> str | None:
         """The highest final release that was out on that day."""
         dated = [each for each in self._history(distribution, date) if each.is_final and "" < each.day <= str(date)]

@@ -11,8 +11,8 @@ from accelenv.base.errors import BuildFailed
 from accelenv.base.home import Home
 from accelenv.commands import diagnose
 from accelenv.diagnosis.causes import catalogue
-from accelenv.diagnosis.index import Index
 from accelenv.diagnosis.remedies import Evidence, judge, read, with_advice
+from accelenv.locking.lookup import Lookup
 from accelenv.model.remedy import Kind
 from accelenv.network.sources import Sources
 from accelenv.project.workspace import Workspace
@@ -59,7 +59,7 @@ def mirror(tmp_path_factory):
 @pytest.fixture
 def evidence(mirror, tmp_path):
     variables = {"HOME": str(tmp_path), "PIP_CONFIG_FILE": "/dev/null", "PIP_INDEX_URL": mirror.url}
-    lookup = Index.without_lease(Home(tmp_path / "home"), Sources.from_settings(variables))
+    lookup = Lookup.without_lease(Home(tmp_path / "home"), Sources.from_settings(variables))
 
     def with_files(files=()):
         for name, text in {"train.py": "import lib\nlib.f(lr=1)\n", **dict(files)}.items():

@@ -139,11 +139,9 @@ def _bound(clues: Clues, lookup: Lookup) -> tuple[str, str, str, Bound | None] |
 
 def _version(clues: Clues, lookup: Lookup, package: str) -> str | None:
     """The installed one, or else the newest."""
-    from accelenv.diagnosis.index import Index
-
     if installed := clues.version(package):
         return installed.public
-    return lookup.newest(package) if isinstance(lookup, Index) else None
+    return lookup.newest(package)
 
 
 def _has_it_with_letters_swapped(lookup: Lookup, package: str, version: str, name: str) -> bool:

@@ -40,10 +40,8 @@ def _pythons_by_release(clues: Clues, package: str) -> dict[Version, set[int]]:
         system = r"macosx\w*(?:arm64|universal2)"
 
     def read(lookup: Lookup) -> dict[Version, set[int]]:
-        from accelenv.diagnosis.index import Index
-
         found: dict[Version, set[int]] = defaultdict(set)
-        for file in lookup.files_of(package) if isinstance(lookup, Index) else ():
+        for file in lookup.files_of(package):
             if not file.version.is_prerelease and not file.is_yanked:
                 pythons = found[Version(file.version.public)]
                 if re.search(rf"(?:{system}.*|-any)\.whl$", file.name) and re.search(r"[-.](cp|py)3", file.name):
