@@ -5,6 +5,7 @@ The compilers come from conda-forge. They live in the cache, not in environments
 
 from __future__ import annotations
 
+import datetime
 import hashlib
 import json
 import os
@@ -25,6 +26,7 @@ from accelenv.environments import kernels
 from accelenv.environments.inspection.packages import site_packages
 from accelenv.environments.store import Environment
 from accelenv.knowledge.names import package_name
+from accelenv.knowledge.packages import PYTHONS
 from accelenv.knowledge.platforms import version_numbers
 from accelenv.model.lock import Lock
 from accelenv.model.packages import Wheel
@@ -39,6 +41,8 @@ from accelenv.tools.uv_resolving import StandIn
 
 _USUAL_BUILD_TOOLS = ("setuptools", "wheel", "ninja", "cython", "packaging")  # which old packages use without asking
 _IMPORTED_BUILD_TOOLS = ("numpy", "pybind11", "cffi")  # likewise, where setup.py imports one
+_UNTIL_TOOLS_KNOW_A_PYTHON = datetime.timedelta(days=90)
+_CYTHON_3 = datetime.date(2023, 7, 17)
 _LINES_OF_A_FAILURE = 30
 
 _GCC = "12"  # every nvcc of CUDA 12 and 13 accepts it, and so does every torch
@@ -175,7 +179,7 @@ class _Builder:
             variables |= {"PATH": self._without_nvcc(variables["PATH"]), "CUDA_VISIBLE_DEVICES": ""}
         variables["MAX_JOBS"] = self._sources.environ.get("MAX_JOBS") or str(min(usable_cores(), 8))
         source = own_source or self._source(package)
-        build = ["build", "--wheel", "--no-sources", "--out-dir", str(folder), str(source)]
+        build = ["build", "--wheel", "--no-sources", "--out-dir", str(folder)]
         # The locked packages also serve one that needs an older setuptools, or a tool that it doesn't declare.
         ways = [self._build_isolated, self._build_with_locked]
         if package.build in ("torch", "cuda"):  # in isolation, it would be built for whichever torch is newest
@@ -184,11 +188,11 @@ class _Builder:
             ways = [self._build_with_locked, *([self._build_isolated] if _build_requires(source) else [])]
         outputs = []
         for way in ways:
-            status, output = way(build, source, variables)
+            status, output = way([*build, str(source)], source, variables)
             if status == 0:
                 break
             outputs.append(output)
-        else:
+        if status != 0 and not (package.is_from_index and self._build_as_of_its_day(package, build, variables)):
             raise self._failure(package, outputs[::-1] if own_source else outputs, bool(own_source))
         wheel = next(folder.glob("*.whl"))
         return wheel, lack or (kernels.LEFT_OUT if cuda and kernels.are_missing(wheel, source) else None)
@@ -217,6 +221,21 @@ class _Builder:
             return status, output
         with_tools = variables | {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{variables['PATH']}"}
         return self._run_uv(*build, "--no-build-isolation", variables=with_tools)
+
+    def _build_as_of_its_day(self, package: Wheel, build: list[str], variables: dict[str, str]) -> bool:
+        """With the build tools of the release's own time, since a newer Cython or setuptools breaks many old ones."""
+        if package.build in ("torch", "cuda"):
+            return False
+        source = self._source(package)  # anew, without what the newer tools have generated
+        made = datetime.date.fromtimestamp(max(each.stat().st_mtime for each in source.iterdir()))
+        python = PYTHONS.get(self._lock.python_version.rpartition(".")[0], made)
+        day = max(made, python + _UNTIL_TOOLS_KNOW_A_PYTHON)
+        if day >= datetime.date.today():
+            return False
+        limits = self._new_folder() / "limits.txt"
+        limits.write_text("cython<3" if made < _CYTHON_3 else "")
+        dated = ["--exclude-newer", str(day), "--build-constraints", str(limits)]
+        return self._run_uv(*build, str(source), *dated, variables=variables)[0] == 0
 
     def _failure(self, package: Wheel, outputs: list[str], is_own: bool) -> AccelenvError:
         """The last of the outputs is that of the build with the locked packages."""

@@ -33,6 +33,14 @@ def test_newest_release_is_taken_from_source_not_an_old_or_early_wheel(project, 
     assert project.python("import parser; print(parser.__version__)", cwd=copy, variables=clean) == "4.9"
 
 
+def test_old_archive_is_built_with_the_tools_of_its_time(project, site):
+    add_source(site.index, "parser", "4.9")
+    add_wheel(site.index, "tiny-backend", "2.0", files={"tiny_backend.py": "raise SystemExit(1)"}, day="2026-12-01")
+    project.write("requirements.txt", "parser")
+    project.init()
+    assert project.python("import parser; print(parser.__version__)") == "4.9"
+
+
 def test_altered_archive_is_not_built(project, site, tmp_path):
     add_source(site.index, "parser", "4.9")
     project.write("requirements.txt", "parser")
