@@ -227,14 +227,15 @@ class _Builder:
         if package.build in ("torch", "cuda"):
             return False
         source = self._source(package)  # anew, without what the newer tools have generated
-        made = datetime.date.fromtimestamp(max(each.stat().st_mtime for each in source.iterdir()))
+        files = filter(Path.is_file, source.iterdir())
+        made = datetime.date.fromtimestamp(max((each.stat().st_mtime for each in files), default=0))
         python = PYTHONS.get(self._lock.python_version.rpartition(".")[0], made)
         day = max(made, python + _UNTIL_TOOLS_KNOW_A_PYTHON)
         if day >= datetime.date.today():
             return False
         limits = self._new_folder() / "limits.txt"
         limits.write_text("cython<3" if made < _CYTHON_3 else "")
-        dated = ["--exclude-newer", str(day), "--build-constraints", str(limits)]
+        dated = ["--exclude-newer", str(day), "--build-constraints", limits.as_uri()]
         return self._run_uv(*build, str(source), *dated, variables=variables)[0] == 0
 
     def _failure(self, package: Wheel, outputs: list[str], is_own: bool) -> AccelenvError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import gc
 import json
 import re
 import sys
@@ -87,16 +88,22 @@ class _Reader:
     def read(self, texts: Sequence[str], is_notebook: bool) -> PythonFile:
         for number, text in enumerate(texts, 1):
             self._cell = number if is_notebook else 0
-            tree = _parsed(text)
+            gc.disable()  # a syntax tree has no cycles, and searching it for some takes a third of the time
             try:
-                self._block(tree.body, "", "", "")
+                self._text(text)
             except RecursionError:  # a chain of a thousand `elif`s
                 continue
-            for node in ast.walk(tree) if "KERAS_BACKEND" in text else ():
-                self._note_backend(node)
+            finally:
+                gc.enable()
         # A variable may have the name of a module, as `data` and `transforms` often do.
         self._file.uses += [use for start, use in self._attributes if start not in self._assigned]
         return self._file
+
+    def _text(self, text: str) -> None:
+        tree = _parsed(text)
+        self._block(tree.body, "", "", "")
+        for node in ast.walk(tree) if "KERAS_BACKEND" in text else ():
+            self._note_backend(node)
 
     def _block(self, statements: Sequence[Any], guard: Guard, function: str, owner: str) -> None:
         """`owner` is the class whose body this is."""
