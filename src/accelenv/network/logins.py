@@ -11,6 +11,7 @@ import netrc
 import os
 import re
 import shutil
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -69,6 +70,7 @@ class Logins:
     def __init__(self, indexes: Sequence[str], environ: Mapping[str, str], uses_keyring: bool) -> None:
         self._indexes, self._environ, self._uses_keyring = indexes, environ, uses_keyring
         self._found: dict[str, IndexLogin | None] = {}
+        self._asking = threading.Lock()
 
     def of(self, url: str) -> IndexLogin | None:
         """An index's login goes only to that index's own scheme, host and port."""
@@ -84,8 +86,9 @@ class Logins:
             key=lambda index: (len(os.path.commonpath([urlsplit(index).path or "/", path or "/"])), "@" in index),
             default=url,
         )
-        if nearest not in self._found:
-            self._found[nearest] = self._look_up(nearest)
+        with self._asking:  # or each of eight threads would start uv
+            if nearest not in self._found:
+                self._found[nearest] = self._look_up(nearest)
         return self._found[nearest]
 
     def put_in(self, url: str) -> str:
