@@ -13,7 +13,7 @@ from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.answer import Advice, Blame
 from accelenv.diagnosis.causes import catalogue
 from accelenv.diagnosis.evidence import Evidence as Evidence
-from accelenv.diagnosis.explain import ranking, reading
+from accelenv.diagnosis.explain import ranking, reading, wording
 from accelenv.diagnosis.explain.phrases import shown_line
 from accelenv.diagnosis.explain.ranking import CERTAIN, Explanation, Match
 from accelenv.diagnosis.explain.story import LoggedFailure
@@ -24,14 +24,20 @@ if TYPE_CHECKING:
     from accelenv.project.workspace import Workspace
 
 _LIKELY = 60  # a sign of less weight gives way to what the evidence shows
-_BLAME_BY_TOPIC: dict[str, Blame] = {"machine": "machine", "containers": "machine", "programs": "program"}
+_BLAME_BY_TOPIC: dict[str, Blame] = {
+    "machine": "machine",
+    "containers": "machine",
+    "programs": "program",
+    "inputs": "program",
+}
 # What differs between two runs that fail alike.
 _VARYING = re.compile(
     r"[^\s'\"(]*-packages[/\\]|0x[0-9a-f]{6,}|\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d[\d.,]*|/tmp/[\w.-]+|(?<=pid)[ =:]+\d+"
 )
 _OF_THE_MACHINE = re.compile(r"Connection|HTTP|URL|SSL|Timeout|Proxy|Permission|Memory|FileNotFound|GatedRepo")
 # The errors that another release of a package gives. Others, such as ValueError, are mostly about the input.
-_OF_A_RELEASE = {"AttributeError", "ImportError", "ModuleNotFoundError", "TypeError", "NameError", "SyntaxError"}
+_OF_AN_IMPORT = {"ImportError", "ModuleNotFoundError"}
+_OF_A_RELEASE = {*_OF_AN_IMPORT, "AttributeError", "TypeError", "NameError", "SyntaxError"}
 
 
 class Verdict(NamedTuple):
@@ -107,7 +113,9 @@ def _may_be_the_environment(explanation: Explanation, evidence: Evidence) -> boo
     last = explanation.ending[-1]
     clues = _clues(last.text, explanation, last, evidence)
     innermost = clues.caller()
-    if missing_names.is_about_a_name(last.text) and not evidence.root:
+    if last.is_in_build or wording.INSTALLER.search(" ".join([last.text, *(each.file for each in last.frames)])):
+        return True
+    if not evidence.root and (last.type in _OF_AN_IMPORT or missing_names.is_about_a_name(last.text)):
         return True
     if not (innermost and innermost.package) or _OF_THE_MACHINE.search(last.type):
         return False
@@ -141,6 +149,7 @@ def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Mat
 def _clues(line: str, explanation: Explanation, failure: LoggedFailure | None, evidence: Evidence) -> Clues:
     if failure is None:
         return Clues(line, explanation.excerpt, evidence, message=line)
+    line = missing_names.with_its_module(line, failure.frames[-1].source if failure.frames else "")
     message = secrets.for_strangers("\n".join(failure.lines.values()))
     return Clues(line, explanation.excerpt, evidence, failure.frames, message)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, TypeVar
 
@@ -36,6 +37,20 @@ def pythons_with(module: str) -> tuple[str, str] | None:
     if first or last or top in sys.stdlib_module_names or top == "__main__":
         return first or table["oldest"], last or table["newest"]
     return None
+
+
+def is_usual_folder(module: str) -> bool:
+    return module in _table()["repositories"]["usual_folders"].split()
+
+
+def only_system_of(distribution: str) -> str:
+    """Windows, macOS, Linux, or what ships it outside the index: conda or Ubuntu. Empty for any other."""
+    rows: dict[str, str] = _table()["only_on"]
+    return next((system for system, names in rows.items() if _matches(distribution, names)), "")
+
+
+def _matches(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns.split())
 
 
 def is_python_2_only(module: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -31,6 +32,12 @@ def home_of(name: str) -> str | None:
     """The full name of a well-known class, which Python's messages give without its module."""
     rows: dict[str, str] = table("removed")["classes"]
     return next((f"{module}.{name}" for module, names in rows.items() if name in names.split()), None)
+
+
+def owner_of(name: str) -> str | None:
+    """The package that a class of this name is nearly always from."""
+    rows: dict[str, str] = table("removed")["owners"]
+    return next((top for top, names in rows.items() if any(fnmatchcase(name, each) for each in names.split())), None)
 
 
 def usual_module(alias: str) -> str:

@@ -33,7 +33,10 @@ _CAPABILITY = (
 
 
 def isolated_build(clues: Clues) -> Advice | None:
-    source, module = clues.being_built, clues.find(r"No module named '(\w{1,60})")
+    source, module = clues.being_built, clues.find(r"No module named '?(\w{1,60})")
+    if source is None and module and module[1] != "torch" and module[1] in _BUILD_TOOLS:
+        why = f"The build imports {module[1]}. Install it first, and then build with `--no-build-isolation`."
+        return install(clues, why, _BUILD_TOOLS[module[1]])
     if source is None:
         return _without_isolation(clues) if module and module[1] == "torch" else None
     needed = _ALSO_NEEDED.get(package_name(source), [])
@@ -67,6 +70,8 @@ def not_on_index(clues: Clues) -> Advice | None:
         return wheels.not_found(clues)
     name, version = canonical_name(found[1]), Version(found[2])
     tag = version.local or ""
+    if advice := wheels.of_another_system(clues, name):
+        return advice
     if clues.project and name in _FROM_PYTORCH:
         why = f"Each target takes its own build of {name} {version.public}, so leave the installing to accelenv."
         if name == "torch":

@@ -68,6 +68,19 @@ def _install(clues: Clues, why: str, holders: list[LibraryPackages]) -> Advice:
     return Advice(f"{why} The command is for Debian and Ubuntu.", command(clues, *steps))
 
 
+def for_another_cuda(clues: Clues) -> Advice | None:
+    found = re.search(r"libcu(?:dart|blas|blasLt)\.so\.(9|1[0-9])\b", clues.evidence)
+    if not found:
+        return None
+    caller = clues.caller()
+    who = clues.distribution_of(caller.package) if caller and caller.package else "the package that loads it"
+    return Advice(
+        f"The library is of CUDA {found[1]}, which isn't there. Reinstall {who} from its build for the same CUDA as your"
+        f" torch, which `python -c 'import torch; print(torch.version.cuda)'` prints. Or install a torch or a CUDA"
+        f" toolkit for CUDA {found[1]}, and put its libraries on LD_LIBRARY_PATH."
+    )
+
+
 def gpu_library(clues: Clues) -> Advice | None:
     library = _library(clues)
     packages = packages_with(library, 13 if clues.find(r"\+cu13[0-9]|\.so\.13\b") else 12) if library else None

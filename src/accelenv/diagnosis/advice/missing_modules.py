@@ -22,17 +22,18 @@ _MISSING = re.compile(
     r"|cannot import name \S+ from '(\w{1,60})' \(unknown location\)",
     re.ASCII,
 )
-_USUAL_FOLDERS = """app common config configs core data dataset lib libs model models module modules network
-networks scripts src tasks tools train training util utils""".split()  # noqa: SIM905
 _ONLY_ON_UNIX = ("fcntl", "grp", "pwd", "resource", "termios", "pty", "readline", "_curses")
 _NAMED = re.compile(
     rf"PackageNotFoundError: (?:No package metadata was found for )?({NAME})$"
     rf"|The '({NAME})[^']*' distribution was not found"
     rf"|Missing optional dependency '({NAME})'|Error: .*?(?i:please install|requires the) [`'\"]?({NAME})(?<!\.)"
-    rf"|Error: [`'\"]?({NAME})[`'\"]? is (?:not installed|required)"
+    rf"|Error: [`'\"]?({NAME})[`'\"]? (?:is (?:not installed|required)|must be installed|needs to be installed)"
 )
+_NO_NAMES = ("", "a", "an", "the", "it", "them", "this", "these", "one", "all", "with", "from", "using", "via", "by")
 _UPGRADE = re.compile(r"pip3? install (?:\S+ )?(?:-U|--upgrade)\b")
-_WANTS_A_PACKAGE = re.compile(r"ImportError|NotFoundError|NotInstalled|(?i:not (?:installed|available|found)|requires)")
+_WANTS_A_PACKAGE = re.compile(
+    r"ImportError|NotFoundError|NotInstalled|(?i:not (?:installed|available|found)|requires|please)"
+)
 _ASKED_TO_INSTALL = re.compile(
     rf"(?:pip3? install (?:(?:-U|--upgrade|-q) )?['\"`]?|requires `(?=[\w-]+>=))"
     rf"((?!git\+|https?:){NAME}(?<![._-])(?:\[[a-z0-9]{{1,30}}(?:[,_-][a-z0-9]{{1,30}}){{0,5}}\])?"
@@ -65,7 +66,7 @@ def missing_module(clues: Clues) -> Advice | None:
     is_python_2 = "ImportError: No module named" in clues.evidence and "'" not in clues.evidence  # which names it all
     if is_python_2 and not listed:
         return _not_on_the_index(clues, top) or _unknown(clues, top, is_for_a_package)
-    if module not in (top, listed):
+    if module not in (top, listed) and not is_python_2:
         return _part_of_a_package(clues, module)
     reason = f"{caller.package if caller and is_for_a_package else 'the code'} imports {module}"
     if caller and caller.package:
@@ -105,6 +106,8 @@ def _named_by_the_message(clues: Clues) -> Advice | None:
         package = canonical_name(name)
     if package:
         return advice_from(clues, f"The code needs {name}.", remedy("add", "the code asks for it", package))
+    if name.lower() not in _NO_NAMES and re.search(rf"(?i)please install \W?{re.escape(name)}", clues.evidence):
+        return by_hand(f"The code asks for it by name. Install {name} as the project's instructions say.")
     if name and re.search("(Package|Distribution)NotFound", clues.evidence):
         return by_hand(
             f"{name} isn't installed. If it is the repository's own, run `pip install -e .` in its top folder."
@@ -185,7 +188,8 @@ def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
     return by_hand(
         f"The {top} that Python found has no such part. If {top} is the repository's own, a package of the same name"
         f" may hide it: uninstall that, and run `pip install -e .` in the repository or set PYTHONPATH to its top"
-        f" folder. Otherwise install the release of {top} that the repository names."
+        " folder. If the part's folder is empty, run `git submodule update --init --recursive`. Otherwise the code needs"
+        f" another {top}: update it, or install the older release or the fork that the repository names."
     )
 
 
@@ -198,7 +202,13 @@ def _from_table(clues: Clues, module: str, reason: str) -> Advice:
     why = f"{module} comes from the package {package}."
     if not clues.known.root:
         why += " If the project lists it, install its requirements, and see that its environment is the active one."
+        why += _for_a_notebook(clues)
     return advice_from(clues, why, remedy("add", reason, package))
+
+
+def _for_a_notebook(clues: Clues) -> str:
+    is_notebook = any(re.match("Cell|Input|<ipython|/tmp/ipy", each.file) for each in clues.frames)
+    return " In a notebook, install with `%pip`, and then restart the kernel." if is_notebook else ""
 
 
 def _not_on_the_index(clues: Clues, module: str) -> Advice | None:
@@ -220,7 +230,7 @@ def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
         return by_hand(f"{module} seems to be the repository's own, as it is in the traceback's paths. So {own}.")
     if own_builds.COMPILED.search(module):
         return own_builds.not_built(module)
-    if module in _USUAL_FOLDERS:
+    if modules.is_usual_folder(module):
         return by_hand(f"{module} is most likely a folder of the repository. Start from its top folder, or {own}.")
     provider = clues.ask(lambda lookup: lookup.provider(module))
     guess = provider.distribution if provider else canonical_name(module)
@@ -228,5 +238,8 @@ def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
     text = f"{found}, but a name proves nothing: check the project's instructions before you `pip install {guess}`."
     if not clues.known.root and not is_for_a_package:
         text += f" No checkout was at hand. If the module is the repository's own, {own}."
+        text += (
+            f" If it is another repository's, clone that, or run `git submodule update --init`.{_for_a_notebook(clues)}"
+        )
     # With no frame, no checkout and no such package, the name is all there is.
     return by_hand(text, None if provider or clues.frames or clues.known.root else "unknown")

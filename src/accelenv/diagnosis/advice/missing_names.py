@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from accelenv.diagnosis.advice import own_builds, pairs
+from accelenv.diagnosis.advice import classes, own_builds, pairs
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.advice.installing import advice_from, by_hand
 from accelenv.diagnosis.answer import Advice
 from accelenv.knowledge import modules
 from accelenv.knowledge.add_ons import RELEASED_WITH_TORCH, release_for, torch_for
-from accelenv.knowledge.removed import changes, home_of, newest_python, usual_module
+from accelenv.knowledge.removed import changes, home_of, newest_python, owner_of, usual_module
 from accelenv.model.remedy import remedy
 
 if TYPE_CHECKING:
@@ -41,6 +41,17 @@ _BUILT_IN = {
 _MISSPELT = re.compile(r"(?:attribute|name) '(\w)\w*'.*Did you mean: '(?i:\1)")
 _OFTEN_OWN = ("datasets", "evaluate")
 _MOST_PACKAGES = 3  # in which a class or a function is sought
+
+
+def with_its_module(error: str, source: str) -> str:
+    """Before Python 3.7, only the line of source tells which module lacks the name."""
+    if found := re.search(r"cannot import name '?(\w+)'?\s*$", error, re.ASCII):
+        module = re.search(r"\bfrom (\w[\w.]{0,120}) import ", source, re.ASCII)
+        return f"{error[: found.start()]}cannot import name '{found[1]}' from '{module[1]}'" if module else error
+    found = re.search(r"'module' object has no attribute '(\w+)'", error, re.ASCII)
+    if found and (used := re.search(rf"(?<![\w.])(\w+)((?:\.\w+){{0,6}})\.{found[1]}\b", source, re.ASCII)):
+        return error.replace("'module' object", f"module '{usual_module(used[1])}{used[2]}'")
+    return error
 
 
 def names_in(error: str) -> Iterator[str]:
@@ -73,8 +84,37 @@ def is_about_a_name(error: str) -> bool:
 def missing_name(clues: Clues) -> Advice | None:
     """Its blame is "program" for a name that no release ever had."""
     if not is_about_a_name(clues.evidence):
-        return None
+        return _of_own_build(clues) or _hidden(clues)
     return from_tables(clues) or _from_releases(clues) or _without_a_bound(clues)
+
+
+def _of_own_build(clues: Clues) -> Advice | None:
+    advice = own_builds.missing_part(clues)
+    return advice._replace(cause="missing-module") if advice else None
+
+
+def _hidden(clues: Clues) -> Advice | None:
+    """A package seems to import itself, as when a file of the user's has its name."""
+    found = re.search(r"partially initialized module '(\w+)[\w.]*'", clues.evidence, re.ASCII)
+    if not found or (top := found[1]) in _OFTEN_OWN or not modules.distributions_of(top):
+        return None
+    files = [*re.findall(r"\(([^()]+)\)", clues.evidence), *(each.file for each in clues.frames)]
+    if any(re.search(rf"(?:^|[/\\]){top}\.py$", each) and "-packages" not in each for each in files):
+        return by_hand(f"Your file {top}.py hides the real {top}. Rename it.")._replace(cause="import-path")
+    if "no attribute" not in clues.evidence or clues.known.root:
+        return None
+    package = clues.distribution_of(top)
+    return by_hand(
+        f"Importing {top} broke off. Uninstall and reinstall {package}, and restart Python or the notebook's kernel."
+        f" If a file of yours is named {top}.py, rename it."
+    )._replace(cause="import-path")
+
+
+def _of_a_stranger(top: str) -> Advice:
+    return by_hand(
+        f"The installed package {top} may hide the repository's own folder of that name. Uninstall {top}, or give the"
+        " folder an __init__.py, and start from the repository's top folder or set PYTHONPATH to it."
+    )._replace(cause="import-path")
 
 
 def from_tables(clues: Clues) -> Advice | None:
@@ -105,8 +145,7 @@ def _from_releases(clues: Clues) -> Advice | None:
         return None
     package, name, lacking, bound = found
     if bound is None:
-        text = f"No release of {package} was found to have {_shown(name)}. It is misspelt, or the code needs a fork."
-        return _of_a_namesake(clues) or by_hand(text, "program")
+        return _of_a_namesake(clues) or _in_no_release(clues, package, name)
     is_gone = "<" in bound.specifier
     moved = clues.ask(lambda lookup: lookup.moved_to(package, lacking, name)) if is_gone and "(" not in name else ""
     is_public = moved and not re.search(r"\.(_|src\.)", moved)
@@ -115,6 +154,19 @@ def _from_releases(clues: Clues) -> Advice | None:
     )
     date = [remedy("date", f"{package} {bound.version} has {name}", str(bound.date))] if bound.date and is_gone else []
     return advice._replace(remedies=[*advice.remedies, *date])
+
+
+def _in_no_release(clues: Clues, package: str, name: str) -> Advice:
+    text = f"No release of {package} was found to have {_shown(name)}."
+    if clues.known.root or _MISSPELT.search(clues.evidence) or not re.search("import name|No module", clues.evidence):
+        return by_hand(f"{text} It is misspelt, or the code needs a fork.", "program")
+    if package in _OFTEN_OWN or modules.is_usual_folder(package):
+        return _of_a_stranger(package)
+    return by_hand(
+        f"{text} The code may need a fork, a much older {package}, or one that is built from source: install the"
+        f" {package} that the repository names or holds, with `pip install -e .` in its folder. If you wrote the line,"
+        " check its spelling."
+    )
 
 
 def _bound(clues: Clues, lookup: Lookup) -> tuple[str, str, str, Bound | None] | None:
@@ -158,11 +210,16 @@ def _is_used_by_a_package(clues: Clues, name: str) -> bool:
 
 def _without_a_bound(clues: Clues) -> Advice | None:
     """Where the releases couldn't be asked, or don't tell."""
-    if advice := own_builds.missing_part(clues):
-        return advice._replace(cause="missing-module")
+    if advice := _of_own_build(clues):
+        return advice
     name = next((each for each in names_in(clues.evidence) if _is_of_a_package(clues, each)), None)
     if name is None:
-        return _of_a_namesake(clues) or _between_packages(clues)
+        return (
+            _of_a_namesake(clues)
+            or _between_packages(clues)
+            or _of_a_keyword(clues)
+            or classes.missing_attribute(clues)
+        )
     if _MISSPELT.search(clues.evidence) and not _is_used_by_a_package(clues, name):
         return by_hand("The name is misspelt.", "program")
     package, caller = clues.distribution_of(name), clues.caller(outside=name.partition(".")[0])
@@ -172,10 +229,14 @@ def _without_a_bound(clues: Clues) -> Advice | None:
     if advice := _of_a_namesake(clues):
         return advice
     if not caller and clues.packages:
-        return by_hand(f"{text} It asks for that itself, so its files are of several releases. Reinstall {package}.")
+        return by_hand(
+            f"{text} It asks for that itself, so its files are of several releases, or a part was never built."
+            f" Uninstall and reinstall {package}, and restart Python."
+        )
     return by_hand(
-        f"{text} Install the release of {package} that the repository names, or the one of its time: an older one for"
-        f" old code, and otherwise upgrade {package}. If you wrote the line, check its spelling.",
+        f"{text} Install the release of {package} that the repository names, or the one of its time: downgrade {package}"
+        f" to an older one for old code, and otherwise upgrade {package}. Rename any file or folder of yours that is"
+        f" named {name.partition('.')[0]}. If you wrote the line, check its spelling.",
         "packages",
     )
 
@@ -183,7 +244,10 @@ def _without_a_bound(clues: Clues) -> Advice | None:
 def _of_a_namesake(clues: Clues) -> Advice | None:
     for top in (each.partition(".")[0] for each in names_in(clues.evidence)):
         if place := modules.advice_for(top):
-            return by_hand(f"This {top} is another project of that name, or another release. Install it from {place}.")
+            return by_hand(
+                f"This {top} is another project of that name, or another release. Uninstall it, and install it from"
+                f" {place}. Old code needs an older release of {top}, or a commit of the code's time."
+            )
     return None
 
 
@@ -201,10 +265,40 @@ def _between_packages(clues: Clues) -> Advice | None:
     )
 
 
+def _of_a_keyword(clues: Clues) -> Advice | None:
+    """The line that spells the keyword out tells whose it is."""
+    found = _KEYWORD.search(clues.evidence)
+    if not found or clues.known.root or re.search(r"(forward|call__|call)$", found[1]):
+        return None
+    keyword = found[2]
+    passer = next((each for each in reversed(clues.frames) if re.search(rf"\b{keyword} ?=", each.source)), None)
+    if passer and passer.package:
+        package = clues.distribution_of(passer.package)
+        return by_hand(
+            f"This {package} passes `{keyword}`, which the code that it calls doesn't take. Downgrade {package} to the"
+            " older release that the repository names, or upgrade what it calls.",
+            "packages",
+        )
+    function = found[1].removesuffix(".__init__").rpartition(".")[2]
+    called = [each for each in _named_in_source(clues) if each.endswith(f".{function}")]
+    top = called[0].partition(".")[0] if called else owner_of(function)
+    if not top:
+        return None
+    package = clues.distribution_of(top)
+    return by_hand(
+        f"In this {package}, {function} takes no `{keyword}`. Remove that argument, or install the release that the"
+        f" repository names: downgrade {package} to an older one for old code, and otherwise upgrade {package}.",
+        "packages",
+    )
+
+
 def _is_of_a_package(clues: Clues, name: str) -> bool:
     """Whether its module is known to be an installed package, and not a file of that name."""
     top = name.partition(".")[0]
-    if re.search(r"' \((?!unknown)(?![^)]*-packages)[^)]*[/\\]|consider renaming", clues.evidence):
+    # An editable install is outside site-packages too. With no checkout to ask, a folder of its name is taken for one.
+    may_be_editable = not clues.known.root and re.search(rf"[/\\]{top}[/\\]+{top}[/\\]", clues.evidence)
+    is_elsewhere = re.search(r"' \((?!unknown)(?![^)]*-packages)[^)]*[/\\]|consider renaming", clues.evidence)
+    if is_elsewhere and not may_be_editable:
         return False
     if re.search(rf"-packages[/\\]+{top}\b", clues.evidence) or any(each.package == top for each in clues.frames):
         return True

@@ -11,7 +11,7 @@ from accelenv.model.remedy import remedy
 
 # How compiled modules are named: _C, nms_cuda, bev_pool_ext, cython_bbox.
 COMPILED = re.compile(
-    r"(?:^|\.)_[A-Z]\w*$|(?:^|[._])(?:ext|cuda|cpp|cython|cy|cpu|gpu|kernels?)$|\.(?:cython|cpu|gpu)_"
+    r"(?:^|\.)_[A-Z]\w*$|(?:^|[._])(?:ext|cuda|cpp|cython|cy|cpu|gpu|kernels?)$|\.(?:cython|cpu|gpu)_|\._mask$"
 )
 _FROM_A_FOLDER = re.compile(r"cannot import name '(\w+)' from (?:partially initialized module )?'([\w.]+)'", re.ASCII)
 

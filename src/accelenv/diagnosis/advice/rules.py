@@ -32,6 +32,7 @@ RULES: dict[str, Callable[[Clues], Advice | None]] = {
     "gpu-too-new": builds.torch_for_this_gpu,
     "gpu-too-old": builds.torch_for_this_gpu,
     "system-library-missing": missing_libraries.system_library,
+    "mixed-cuda-majors": missing_libraries.for_another_cuda,
     "gpu-library-missing": missing_libraries.gpu_library,
 }
 

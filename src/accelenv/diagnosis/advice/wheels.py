@@ -85,6 +85,8 @@ def failed_build(clues: Clues) -> Advice | None:
     found = clues.find(_FAILED)
     name = found[1].rstrip(".") if found else (clues.being_built or "").partition("=")[0]
     package = canonical_name(name) if re.fullmatch(NAME, name) else ""
+    if advice := of_another_system(clues, package):
+        return advice
     if clues.find(_FOR_GPUS) or package in (*COMPILED_ON_INSTALL.values(), *WITH_KERNELS):
         return by_hand(
             f"{package or 'The package'} compiles GPU code, or code for torch. It needs the CUDA toolkit whose nvcc has"
@@ -107,6 +109,25 @@ def failed_build(clues: Clues) -> Advice | None:
     )
 
 
+def of_another_system(clues: Clues, package: str) -> Advice | None:
+    """A requirement that was frozen on its author's machine, and that this one can't have."""
+    system = modules.only_system_of(package)
+    if system in ("conda", "Ubuntu"):
+        return by_hand(
+            f"{package} came with the author's {system}, and was frozen with the rest. Remove {package} from the"
+            " requirements, or drop its pin."
+        )
+    is_here = {"Windows": clues.is_windows, "macOS": clues.is_mac}.get(system)
+    if not system or is_here or (system == "Linux" and not (clues.is_windows or clues.is_mac)):
+        return None
+    platform = {"Windows": "win32", "macOS": "darwin", "Linux": "linux"}[system]
+    return by_hand(
+        f"{package} is only for {system}. Elsewhere, remove {package} from the requirements, or add"
+        f" `; sys_platform == '{platform}'` to its line. If the code needs it, run on {system}"
+        f"{' or in WSL' if system == 'Linux' and clues.is_windows else ''}."
+    )
+
+
 def not_found(clues: Clues) -> Advice | None:
     """What pip can't find, where no index of its makers is the answer."""
     found = clues.find(rf"(?:found for|satisfies the requirement) ({NAME})(?:\[[\w,-]*\])?({_RANGE})?")
@@ -116,6 +137,10 @@ def not_found(clues: Clues) -> Advice | None:
     package = canonical_name(name)
     if modules.pythons_with(name):
         return by_hand(f"{name} is part of Python. Remove it from the requirements.")
+    if advice := of_another_system(clues, package):
+        return advice
+    if package == "pytorch":
+        return advice_from(clues, "For pip, its name is torch.", remedy("add", "pytorch is conda's name", "torch"))
     if place := modules.advice_for(name.replace("-", "_")):
         return by_hand(f"The makers of {name} publish it at {place}. Install it from there.")
     if (givers := modules.distributions_of(name)) and package not in givers:
@@ -124,7 +149,7 @@ def not_found(clues: Clues) -> Advice | None:
         return by_hand(f"It is a model of spaCy. Remove the line, and run `python -m spacy download {name}`.")
     why, remedies = with_wheels(clues, package, wanted.replace(" ", ""))
     if why:
-        leave = f"Leave {package} out, use a build of it for this system, or run on Linux or in WSL."
+        leave = f"Remove {package} from the requirements, use a build of it for this system, or run on Linux or in WSL."
         return advice_from(clues, why, *remedies or [remedy("edit", why, leave)])
     if bound := clues.find(r"require a different python version: [^\n]*Requires-Python >= ?(3\.\d+)"):
         newer = remedy("python", "pip passed over releases for newer Pythons", f">={bound[1]}")

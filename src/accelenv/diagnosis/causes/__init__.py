@@ -57,14 +57,11 @@ class Cause(NamedTuple):
     cases: Mapping[str, Case] = {}  # by sign
     remedies: Sequence[Remedy] = ()  # what `fix` says, as values, where a lock can do it
     blame: str = ""  # where it isn't that of its topic
+    is_note: bool = False  # too uncertain to be reported as a cause
 
     @property
     def is_harmless(self) -> bool:
         return self.topic == "noise"
-
-    @property
-    def is_about_input(self) -> bool:
-        return self.topic == "inputs"
 
 
 @functools.cache

@@ -81,11 +81,11 @@ def explain(blocks: Iterable[bytes]) -> Explanation:
     matches = [
         _match(cause, signs, seen, in_errors, story) for cause in causes if (signs := list(filter(holds, cause.signs)))
     ]
-    faults = [match for match in matches if not match.cause.is_harmless and not match.cause.is_about_input]
-    bad_input = next((match.cause for match in matches if match.cause.is_about_input and match.failure), None)
+    faults = [match for match in matches if not match.cause.is_harmless and not match.cause.is_note]
+    bad_input = next((match.cause for match in matches if match.cause.is_note and match.failure), None)
     unrelated = [match for match in faults if _is_unrelated(match, faults, story)]
     ranked = _ranked([match for match in faults if match not in unrelated], story)
-    ending = story.ending
+    ending = [caught] if not ranked and (caught := story.caught) else story.ending
     return Explanation(
         ranked,
         [match for match in matches if match.cause.is_harmless],

@@ -10,8 +10,10 @@ from typing import Literal
 
 from accelenv.diagnosis.explain import reading, wording
 from accelenv.diagnosis.explain.frames import Frame, frame_in
+from accelenv.diagnosis.explain.pasting import Restorer
 
 _LONGEST_LINE = 2000
+_LONGEST_JOINED = 30_000  # a whole traceback in one line
 _LONGEST_MESSAGE = 60  # lines
 _LONGEST_WARNING = 8
 # Nearly every traceback passes through these, so that doesn't tie an error to a warning of theirs.
@@ -52,7 +54,7 @@ class LoggedFailure:
     @property
     def is_ordinary(self) -> bool:
         """Whether it reads as a mistake in the program or its input, which any machine would have met."""
-        if wording.ORDINARY_MESSAGE.search(self.text) and self.type != "ImportError":
+        if wording.ORDINARY_MESSAGE.search(self.text):
             return True
         if self.may_concern_accelerators:
             return False
@@ -91,10 +93,13 @@ class Story:
         self._ranks: dict[str, _RankOutput] = defaultdict(_RankOutput)
         self._finish = self._summary = 0
         self._first_rank: str | None = None
+        self._printed: LoggedFailure | None = None
+        restorer = Restorer()
         for number, line in lines:
             # Each carriage return redraws a progress bar, and a message may follow the last one.
             for part in line.strip(b"\r").split(b"\r")[-3:]:
-                self._read(number, part[:_LONGEST_LINE])
+                for restored in restorer.lines(part[:_LONGEST_JOINED].decode(errors="replace")):
+                    self._read(number, restored[:_LONGEST_LINE])
         self._last_progress = max((rank.last_progress for rank in self._ranks.values()), default=0)
         self._last_stop = {
             each.rank: each.line for each in self._failures if each.kind != "report" and not each.is_echo
@@ -103,8 +108,13 @@ class Story:
         own = [each for each in self.failures if not each.is_echo]
         self.own_failures = [each for each in own if each.kind != "report"] or own
 
-    def _read(self, number: int, line: bytes) -> None:
-        whole, text = line.decode(errors="replace"), reading.messages(line).decode(errors="replace")
+    def _read(self, number: int, whole: str) -> None:
+        text = reading.messages(whole.encode()).decode(errors="replace")
+        if (printed := wording.PRINTED_ERROR.search(text)) and not wording.OPTIONAL.search(text):
+            kind = (
+                "AttributeError" if "attribute" in printed[0] else "TypeError" if "(" in printed[0] else "ImportError"
+            )
+            self._printed = LoggedFailure("exception", number, text.strip(), type=kind, lines={number: text})
         label = wording.RANK.search(whole[:160])
         rank = next(filter(None, label.groups())) if label else ""
         output = self._ranks[rank]
@@ -176,7 +186,7 @@ class Story:
                 output.frames[-1] = output.frames[-1]._replace(source=whole.strip())
         if (failure := output.open_failure) and number < failure.line + _LONGEST_MESSAGE:
             failure.lines[number], self._by_line[number] = text, failure
-            if failure.text.endswith(":"):
+            if wording.UNFINISHED.search(failure.text[-20:]):
                 failure.text += f" {text.strip()}"
         elif number < output.warning_until:
             self._warnings.add(number)
@@ -216,6 +226,15 @@ class Story:
         # A process often crashes while it shuts down after an exception.
         last = ([each for each in of_one_rank if each.kind == "exception"] or of_one_rank)[-1]
         return [each for each in of_one_rank if each.origin is last.origin]
+
+    @property
+    def caught(self) -> LoggedFailure | None:
+        """An error that the program caught and printed, if nothing after it shows how the run went on or ended."""
+        printed = self._printed
+        if not printed or self.worked_on_after(printed.line) or printed.line < self._finish:
+            return None
+        others = (each for each in self.ending if not each.is_echo)
+        return printed if all(each.kind == "report" and printed.line in each.lines for each in others) else None
 
 
 def _failure_in(text: str, line: int, is_in_traceback: bool) -> LoggedFailure | None:

@@ -24,6 +24,18 @@ OTHER_EXCEPTION = re.compile(r"(?:\w+\.)*(?P<type>[A-Z][a-z]+[A-Z]\w+|(?<=\.)[A-
 PLAIN_MISTAKE = re.compile(
     r"\S{1,200}\.py: (?P<type>error): |python[\d.]{0,5}: (?:can't open file|No module named)|FAILED \S+ - assert "
 )
+# A message that goes on in the next line, as where a terminal or rich has wrapped it.
+UNFINISHED = re.compile(r"(?::| (?:named?|from|has|no|attribute|unexpected|keyword|argument))$")
+# Python's words for a missing module or name, as a program prints them without the traceback.
+PRINTED_ERROR = re.compile(
+    r"No module named '?\w|cannot import name '|(?:' object|module '[\w.]{1,120}') has no attribute '"
+    r"|\(\) got an unexpected keyword"
+)
+# What programs try to import, and do without.
+OPTIONAL = re.compile(
+    r"named '?(?:triton|xformers|flash_attn|sageattention|apex|deepspeed|faiss\.|caffe2\.|tensorrt|amp_C|vllm\._)"
+    r"|(?i:\boptional\b|\bignore|just a warning)"
+)
 CRASH = re.compile(
     r"Segmentation fault|core dumped|Illegal instruction|illegal hardware instruction|Bus error|\bKilled\b"
     r"|terminate called|Fatal Python error|(?:^|[ \[])F(?:\d{4} | \S+\.cc:\d)"
@@ -62,6 +74,12 @@ BUILD = re.compile(
     r"subprocess-exited-with-error|did not run successfully|[Bb]uild backend|Failed to (?:\w+ and )?build"
 )
 
+# An installer, or a package's build, in an error's message or its frames.
+INSTALLER = re.compile(
+    r"Could not install packages|\bConda\w*(?:Error|Exception)|-packages[/\\](?:conda|mamba|setuptools)"
+    r"|[/\\]pip[-/\\]|\bsetup\.py\b"
+)
+
 _ORDINARY_TYPES = """Key Index Name UnboundLocal Type Value Attribute Assertion ZeroDivision Overflow Recursion Syntax
 Indentation Tab ModuleNotFound FileNotFound FileExists IsADirectory NotADirectory Permission OS IO UnicodeDecode
 UnicodeEncode JSONDecode Parser EmptyData Scanner UnidentifiedImage Validation HFValidation HTTP URL SSL Connection
@@ -73,7 +91,7 @@ ORDINARY_MESSAGE = re.compile(
     r"|size of (?:the )?tensor|Sizes of tensors must match|each tensor to be equal size|Incompatible shapes"
     r"|to have \d+ channels|Dimensions must be equal|Matrix size-incompatible|in loading state_dict"
     r"|does not require grad|backward through the graph a second time|modified by an inplace operation"
-    r"|only for scalar outputs|Boolean value of Tensor|cannot import name|attempted relative import"
+    r"|only for scalar outputs|Boolean value of Tensor"
     r"|expected scalar type|must have the same dtype|Found dtype|Expected \d+D"
     r"|'(?:list|dict|tuple|str|int|float|numpy.ndarray)' object has no attribute"
 )
