@@ -113,7 +113,7 @@ def _may_be_the_environment(explanation: Explanation, evidence: Evidence) -> boo
     last = explanation.ending[-1]
     clues = _clues(last.text, explanation, last, evidence)
     innermost = clues.caller()
-    if last.is_in_build or wording.INSTALLER.search(" ".join([last.text, *(each.file for each in last.frames)])):
+    if last.is_in_build or wording.INSTALLER.search(" ".join([clues.message, *(each.file for each in last.frames)])):
         return True
     if not evidence.root and (last.type in _OF_AN_IMPORT or missing_names.is_about_a_name(last.text)):
         return True

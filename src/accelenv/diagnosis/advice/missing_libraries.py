@@ -75,7 +75,7 @@ def for_another_cuda(clues: Clues) -> Advice | None:
     caller = clues.caller()
     who = clues.distribution_of(caller.package) if caller and caller.package else "the package that loads it"
     return Advice(
-        f"The library is of CUDA {found[1]}, which isn't there. Reinstall {who} from its build for the same CUDA as your"
+        f"The library is of CUDA {found[1]}, which is absent. Reinstall {who} from its build for the same CUDA as your"
         f" torch, which `python -c 'import torch; print(torch.version.cuda)'` prints. Or install a torch or a CUDA"
         f" toolkit for CUDA {found[1]}, and put its libraries on LD_LIBRARY_PATH."
     )

@@ -184,11 +184,15 @@ def _part_of_a_package(clues: Clues, module: str) -> Advice | None:
         return own_builds.not_built(module)
     is_package = modules.distributions_of(module) or clues.is_installed(clues.distribution_of(module))
     if (is_package or top in {each.package for each in clues.frames}) and (advice := missing_names.missing_name(clues)):
+        if any(re.search(r"\b(?:pickle|torch|joblib|dill)\.load", each.source) for each in clues.frames):
+            package = clues.distribution_of(module)
+            saved = f"A pickle asks for it, so install the {package} that saved the file, usually an older one."
+            advice = advice._replace(text=f"{advice.text} {saved}")
         return advice._replace(cause="removed-api")
     return by_hand(
         f"The {top} that Python found has no such part. If {top} is the repository's own, a package of the same name"
         f" may hide it: uninstall that, and run `pip install -e .` in the repository or set PYTHONPATH to its top"
-        " folder. If the part's folder is empty, run `git submodule update --init --recursive`. Otherwise the code needs"
+        " folder. If the part's folder is empty, run `git submodule update --init --recursive`. Or the code needs"
         f" another {top}: update it, or install the older release or the fork that the repository names."
     )
 
@@ -238,8 +242,6 @@ def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
     text = f"{found}, but a name proves nothing: check the project's instructions before you `pip install {guess}`."
     if not clues.known.root and not is_for_a_package:
         text += f" No checkout was at hand. If the module is the repository's own, {own}."
-        text += (
-            f" If it is another repository's, clone that, or run `git submodule update --init`.{_for_a_notebook(clues)}"
-        )
+        text += " If it is another's, clone that, or run `git submodule update --init`." + _for_a_notebook(clues)
     # With no frame, no checkout and no such package, the name is all there is.
     return by_hand(text, None if provider or clues.frames or clues.known.root else "unknown")

@@ -85,7 +85,21 @@ def missing_name(clues: Clues) -> Advice | None:
     """Its blame is "program" for a name that no release ever had."""
     if not is_about_a_name(clues.evidence):
         return _of_own_build(clues) or _hidden(clues)
-    return from_tables(clues) or _from_releases(clues) or _without_a_bound(clues)
+    return from_tables(clues) or _of_mixed_files(clues) or _from_releases(clues) or _without_a_bound(clues)
+
+
+def _of_mixed_files(clues: Clues) -> Advice | None:
+    """A package that is being imported lacks a part of itself, which no release does."""
+    name, asker = next(names_in(clues.evidence), ""), clues.caller()
+    top, is_inner = name.partition(".")[0], re.search(r"\._\w+\._\w+$", name)
+    is_its_own = asker.package == top and asker.function == "<module>" if asker else is_inner
+    if not is_its_own or clues.known.versions or not _is_of_a_package(clues, name):  # a lock's files are never mixed
+        return None
+    package = clues.distribution_of(name)
+    return by_hand(
+        f"{package} asks for {name} itself, so its files are of several releases, or a part was never built. Uninstall"
+        f" and reinstall {package}, and restart Python or the notebook's kernel. Failing that, upgrade {package}."
+    )
 
 
 def _of_own_build(clues: Clues) -> Advice | None:
@@ -228,13 +242,8 @@ def _without_a_bound(clues: Clues) -> Advice | None:
         return pairs.clash(clues, clues.distribution_of(caller.package), package, f"{text} {caller.package} uses it.")
     if advice := _of_a_namesake(clues):
         return advice
-    if not caller and clues.packages:
-        return by_hand(
-            f"{text} It asks for that itself, so its files are of several releases, or a part was never built."
-            f" Uninstall and reinstall {package}, and restart Python."
-        )
     return by_hand(
-        f"{text} Install the release of {package} that the repository names, or the one of its time: downgrade {package}"
+        f"{text} Install the release of {package} that the repository names, or that of its time: downgrade {package}"
         f" to an older one for old code, and otherwise upgrade {package}. Rename any file or folder of yours that is"
         f" named {name.partition('.')[0]}. If you wrote the line, check its spelling.",
         "packages",

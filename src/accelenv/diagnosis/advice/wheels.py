@@ -168,10 +168,20 @@ def conflict(clues: Clues) -> Advice | None:
         return advice_from(clues, f"The package needs Python {needed}.", remedy("python", "a package needs it", needed))
     pinned = clues.find(rf"The user requested ({NAME})(?:==|[<>~])")
     if not pinned:
-        return None
+        return _needed_by_all(clues)
     spelled = re.escape(pinned[1])
     others = re.findall(
         rf"(?im)^\s*({NAME}) \S+ depends on ({spelled}[<>=!~][\w.,<>=!*+ ]{{1,60}}?)(?:;|\s*$)", clues.log
     )
     needs = " and ".join(dict.fromkeys(f"{who} needs `{what}`" for who, what in others[:3]))
     return by_hand(f"{needs or 'Another package needs another release'}. Loosen or remove the pin of {pinned[1]}.")
+
+
+def _needed_by_all(clues: Clues) -> Advice | None:
+    """pip reports a conflict when each release of a package needs one that has no wheel for this Python."""
+    needs = re.findall(rf"(?m)^\s*({NAME}) \S+ depends on ({NAME})({_RANGE})?", clues.log)
+    if len({(user, needed) for user, needed, _ in needs}) != 1:
+        return None
+    user, needed, wanted = needs[0]
+    why, remedies = with_wheels(clues, canonical_name(needed), wanted.rstrip(","))
+    return advice_from(clues, f"{user} needs {needed}. {why}", remedies[0]) if remedies else None

@@ -15,7 +15,7 @@ _JOINTS = re.compile(
     r'\\n(?=  |[A-Z]\w+Error)|(?=File "[^"]{1,400}", line \d)|(?=During handling of|The above exception|Traceback \(m)'
     r"|(?<= )(?=(?:\w{1,40}\.){0,6}[A-Z]\w{0,50}(?:Error|Exception): )"
 )
-_SOURCE_IN_A_FRAME = re.compile(r'(File "[^"]+", line \d+, in(?: (?!from |import )\S+)?) +(\S.*)')
+_SOURCE_IN_A_FRAME = re.compile(r'(File "[^"]+", line \d+, in(?: (?!from |import )\S+)?) +(?![\w<>]+\s*$)(\S.*)')
 _PATH_IN_A_BOX = re.compile(r"│ ((?:[/~]|[A-Za-z]:\\)\S{40,400}(?: in)?) {1,2}│\s*")
 _NUMBERS = re.compile(r"\d+")
 _LONGEST_PREFIX = 200

@@ -85,10 +85,12 @@ def explain(blocks: Iterable[bytes]) -> Explanation:
     bad_input = next((match.cause for match in matches if match.cause.is_note and match.failure), None)
     unrelated = [match for match in faults if _is_unrelated(match, faults, story)]
     ranked = _ranked([match for match in faults if match not in unrelated], story)
-    ending = [caught] if not ranked and (caught := story.caught) else story.ending
+    harmless, ending = [match for match in matches if match.cause.is_harmless], story.ending
+    if not ranked and (caught := story.caught) and all(each.sighting.line != caught.line for each in harmless):
+        ending = [caught]
     return Explanation(
         ranked,
-        [match for match in matches if match.cause.is_harmless],
+        harmless,
         ends.excerpt(each.sighting.surroundings for each in ranked),
         shown_line(ending[-1].line, ending[-1].text) if ending else None,
         bool(ending) and not ranked and (bool(bad_input) or all(each.is_ordinary for each in ending)),

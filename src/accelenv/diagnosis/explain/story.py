@@ -180,6 +180,8 @@ class Story:
         self._by_line[failure.line] = failure
 
     def _continue(self, output: _RankOutput, number: int, whole: str, text: str) -> None:
+        if output.awaits_source and re.search(r"[\[| ]DEBUG[\]| :]", whole[:80]):  # another thread's line
+            return
         if output.is_in_traceback and (output.awaits_source or "->" in whole or "❱" in whole):  # a pointer at a line
             output.last_frame, output.awaits_source = f"{output.last_frame[:_LONGEST_LINE]} {whole}", False
             if output.frames:
