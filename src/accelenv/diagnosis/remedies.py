@@ -115,6 +115,8 @@ def _may_be_the_environment(explanation: Explanation, evidence: Evidence) -> boo
     innermost = clues.caller()
     if last.is_in_build or wording.INSTALLER.search(" ".join([clues.message, *(each.file for each in last.frames)])):
         return True
+    if last.type == "KeyError" and any("environ[" in each.source for each in last.frames):
+        return True
     if not evidence.root and (last.type in _OF_AN_IMPORT or missing_names.is_about_a_name(last.text)):
         return True
     if not (innermost and innermost.package) or _OF_THE_MACHINE.search(last.type):

@@ -70,6 +70,9 @@ def test_the_error_and_its_frame_survive_pasting(form):
         (raised("ImportError: cannot import name 'a' from 'scipy._lib'", f"{SITE}/scipy/b.py"), "reinstall scipy"),
         (raised("AttributeError: partially initialized module 'gym' has no attribute 'a'", "/me/gym.py"), "Rename it"),
         ("AssertionError: Please install some_tracker to run this.", "Install some_tracker"),
+        ("Process finished with exit code -1073741795", "instruction"),
+        ("pkg_resources.DistributionNotFound: The 'pyyaml' distribution was not found", "pip install pyyaml"),
+        (raised(f'  File "{SITE}/ldm.py", line 2\nSyntaxError: invalid syntax', "a.py"), "another project"),
         ("_pickle.UnpicklingError: invalid load key, 'v'.", "git lfs pull"),
         ("RuntimeError: PytorchStreamReader failed reading zip archive", "download it again"),
         ("ImportError: libcudart.so.11.0: cannot open shared object file", "CUDA 11"),
@@ -104,6 +107,7 @@ def test_a_mistake_or_a_survived_error_gets_no_cause(log):
     [
         "ImportError: cannot import name 'trainer'",
         "ERROR: Could not install packages due to an OSError: [Errno 22] Invalid argument",
+        raised("KeyError: 'DATA_ROOT'", "a.py", "os.environ['DATA_ROOT']"),
         raised("KeyError: 'name'", f"{SITE}/conda/cli/main.py"),
         raised("ValueError: no version", "/tmp/pip-install-a1/thing/setup.py"),
     ],

@@ -111,6 +111,7 @@ def _named_by_the_message(clues: Clues) -> Advice | None:
     if name and re.search("(Package|Distribution)NotFound", clues.evidence):
         return by_hand(
             f"{name} isn't installed. If it is the repository's own, run `pip install -e .` in its top folder."
+            f" Otherwise install {name} as the project's instructions say."
         )
     return None
 
@@ -230,6 +231,8 @@ def _not_on_the_index(clues: Clues, module: str) -> Advice | None:
 def _unknown(clues: Clues, module: str, is_for_a_package: bool) -> Advice:
     """The name alone is no reason to install a stranger's code, so it is only put in words."""
     own = f"run `pip install -e .` in the repository's top folder, or set PYTHONPATH to the folder that holds {module}"
+    if "ImportError: No module named" in clues.evidence and "'" not in clues.evidence:
+        own += ". This is Python 2, which needs an __init__.py in the folder, so the code may be for Python 3"
     if any(re.search(rf"[/\\]{re.escape(module)}[/\\]", each.file) for each in clues.frames if not each.package):
         return by_hand(f"{module} seems to be the repository's own, as it is in the traceback's paths. So {own}.")
     if own_builds.COMPILED.search(module):

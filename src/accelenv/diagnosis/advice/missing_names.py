@@ -98,7 +98,8 @@ def _of_mixed_files(clues: Clues) -> Advice | None:
     package = clues.distribution_of(name)
     return by_hand(
         f"{package} asks for {name} itself, so its files are of several releases, or a part was never built. Uninstall"
-        f" and reinstall {package}, and restart Python or the notebook's kernel. Failing that, upgrade {package}."
+        f" and reinstall {package}, and restart Python or the notebook's kernel. Failing that, upgrade {package},"
+        " or build it from source."
     )
 
 

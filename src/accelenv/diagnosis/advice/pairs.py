@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from accelenv.diagnosis.advice.clues import Clues
-from accelenv.diagnosis.advice.installing import advice_from
+from accelenv.diagnosis.advice.installing import advice_from, by_hand
 from accelenv.diagnosis.answer import Advice
+from accelenv.knowledge import modules
 from accelenv.model.remedy import Remedy, remedy
 
 if TYPE_CHECKING:
@@ -50,6 +51,12 @@ def failure_between(clues: Clues) -> Advice | None:
     if not _OF_A_RELEASE.search(clues.evidence) or not _is_during_an_import(clues):
         return None
     inner, *outer = clues.packages
+    top = next(each.package for each in reversed(clues.frames) if each.package)
+    if "SyntaxError" in clues.evidence and (modules.advice_for(top) or modules.is_usual_folder(top)):
+        return by_hand(
+            f"The installed {top} is another project of that name. Uninstall it, and run `pip install -e .` in the"
+            f" repository that holds the real {top}."
+        )._replace(cause="import-path")
     if "SyntaxError" in clues.evidence:
         reason = f"this {inner} has syntax that this Python doesn't know"
         newer_python = [remedy("python", reason, f">=3.{clues.python.minor + 1}")] if clues.python else []

@@ -158,7 +158,8 @@ def not_found(clues: Clues) -> Advice | None:
     return by_hand(
         f"Your index has no {package}{wanted} for this Python and system. Check the name, loosen the pin to one of the"
         " versions that pip lists, or use the Python that the repository names. An old pip may need an upgrade, and a"
-        " mirror may lack the package."
+        f" mirror may lack the package. If pip lists no versions, {package} may be its author's own: remove it from the"
+        " requirements, and install it from its repository if the code needs it."
     )
 
 

@@ -247,8 +247,9 @@ def _failure_in(text: str, line: int, is_in_traceback: bool) -> LoggedFailure | 
         found = inner
     if found and wording.SOURCE_BEFORE_EXCEPTION.search(text, 0, found.start()):
         return None
+    may_be_raised = is_in_traceback or wording.QUALIFIED_FAILURE.match(text)
     found = (
-        found or wording.PLAIN_MISTAKE.match(text) or (wording.OTHER_EXCEPTION.match(text) if is_in_traceback else None)
+        found or wording.PLAIN_MISTAKE.match(text) or (wording.OTHER_EXCEPTION.match(text) if may_be_raised else None)
     )
     if found:
         message = text[found.start() :].strip()

@@ -21,6 +21,7 @@ EXCEPTION = re.compile(
 SOURCE_BEFORE_EXCEPTION = re.compile(r"\b(?:raise|except|class|import|Raises)\b|#\s")
 # An exception of any other name, which is recognized only where a traceback ends.
 OTHER_EXCEPTION = re.compile(r"(?:\w+\.)*(?P<type>[A-Z][a-z]+[A-Z]\w+|(?<=\.)[A-Z]\w+)(?:: |$)")
+QUALIFIED_FAILURE = re.compile(r"(?:\w{1,40}\.){1,6}\w{1,50}(?:NotFound|NotInstalled|Conflict): ")  # or anywhere
 PLAIN_MISTAKE = re.compile(
     r"\S{1,200}\.py: (?P<type>error): |python[\d.]{0,5}: (?:can't open file|No module named)|FAILED \S+ - assert "
 )
