@@ -20,3 +20,4 @@ class Evidence(NamedTuple):
     environ: Mapping[str, str] = {}
     requires: Mapping[str, Sequence[str]] = {}  # for each distribution, those that it needs
     patience: float | None = None  # the most seconds to wait for the index
+    needs_cuda: Sequence[str] = ()  # the packages that the lock leaves out, as its target can't build them

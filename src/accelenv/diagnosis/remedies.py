@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelenv.base import secrets
-from accelenv.diagnosis.advice import missing_modules, missing_names, pairs, rules
+from accelenv.diagnosis.advice import drift, missing_modules, missing_names, pairs, rules
 from accelenv.diagnosis.advice.clues import Clues
 from accelenv.diagnosis.answer import Advice, Blame
 from accelenv.diagnosis.causes import catalogue
@@ -59,6 +59,7 @@ def evidence_of(workspace: Workspace, lock: Lock) -> Evidence:
         project,
         workspace.environ,
         lock.requires,
+        needs_cuda=lock.needs_cuda,
     )
 
 
@@ -130,6 +131,7 @@ def _from_evidence(explanation: Explanation, evidence: Evidence) -> Iterator[Mat
     questions: list[tuple[str, Callable[[Clues], Advice | None]]] = [
         ("missing-module", missing_modules.missing_module),
         ("removed-api", missing_names.missing_name),
+        ("changed-behaviour", drift.variable_asked_for),
         ("packages-clash", pairs.model_code),
         ("packages-clash", pairs.failure_between),
     ]

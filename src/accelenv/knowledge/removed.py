@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -18,8 +19,17 @@ class Change(NamedTuple):
     is_from_files: bool = False
 
 
+@cache
 def changes() -> list[Change]:
     return [Change(**row) for row in table("removed")["change"]]
+
+
+def removal_of(name: str, package: str, version: Version) -> Change | None:
+    """The row that says that this release no longer has the dotted name, or the module that held it."""
+    gone = (
+        each for each in changes() if each.package == package and Version(each.has) < Version(each.lacks) <= version
+    )
+    return next((each for each in gone if any(f"{name}.".startswith(f"{old}.") for old in each.names)), None)
 
 
 def newest_python(package: str, version: Version) -> str | None:

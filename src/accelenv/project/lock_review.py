@@ -14,10 +14,10 @@ from packaging.version import Version
 
 from accelenv.hardware import accelerators
 from accelenv.hardware.gpus import Gpus
-from accelenv.knowledge import modules, torch_builds
-from accelenv.knowledge.names import canonical_name
+from accelenv.knowledge import modules, removed, torch_builds
+from accelenv.knowledge.names import canonical_name, plain_name
 from accelenv.knowledge.packages import FRAMEWORK_OF
-from accelenv.locking.lookup import Lookup
+from accelenv.locking.lookup import Bound, Lookup
 from accelenv.model.graph import Graph
 from accelenv.model.lock import Lock
 from accelenv.model.requirement import Requirement
@@ -67,17 +67,9 @@ def for_names(
 
     def review(name: str) -> Move | str | None:
         version, allowed = Version(versions[name]).public, _allowed(name, asked)
-        lacking = set(lookup.missing(name, version, uses[name]))
-        if not lacking:
+        if not (found := _lacking(name, version, list(uses[name].values()), lookup)):
             return None
-        first = next(need for need in uses[name].values() if need.name in lacking)
-        at_start = [need.name for need in uses[name].values() if need.when == "start"]
-        # If no release has them all, the program can at least start.
-        bound = lookup.nearest(name, version, uses[name])
-        if bound is None and first.when == "start":
-            bound = lookup.nearest(name, version, at_start)
-        if bound is None:  # the name is misspelt, or made at run time
-            return None
+        first, bound = found
         if not allowed.contains(bound.version):
             pinned = f"{name} {version} lacks it, and the project's pin rules out {name}{bound.specifier}"
             return f"{first.place} uses {first.name}. {pinned}." if first.when == "start" else None
@@ -88,6 +80,22 @@ def for_names(
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(review, uses))
     return [each for each in results if isinstance(each, Move)], [each for each in results if isinstance(each, str)]
+
+
+def _lacking(package: str, version: str, needs: Sequence[Need], lookup: Lookup) -> tuple[Need, Bound] | None:
+    """The first use of a name that the release lacks and another has, with the nearest release that has them all."""
+    answers = lookup.answers(package, version, [need.name for need in needs])
+    if first := next((need for need in needs if answers[need.name] is False), None):
+        bound = lookup.nearest(package, version, answers)
+        if bound is None and first.when == "start":  # then the program can at least start
+            bound = lookup.nearest(package, version, [need.name for need in needs if need.when == "start"])
+        return (first, bound) if bound else None
+    # A package that makes its names at run time, as TensorFlow does, leaves them in doubt. The table knows some.
+    for need in (each for each in needs if answers[each.name] is None):
+        if row := removed.removal_of(need.name, plain_name(package), Version(version)):
+            then = lookup.answers(row.package, row.has, [name for name, is_there in answers.items() if is_there])
+            return (need, Bound(row.has, f"<{row.lacks}", None)) if all(then.values()) else None
+    return None
 
 
 def for_gpus(lock: Lock, gpus: Gpus, asked: Sequence[Requirement], lookup: Lookup) -> Iterator[Move]:

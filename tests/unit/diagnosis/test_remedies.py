@@ -87,6 +87,25 @@ def test_a_missing_module(evidence, module, files, first):
     assert (changes(verdict)[0], verdict.blame) == (first, "environment")
 
 
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        ("ImportError: No engine is usable.\n - Missing optional dependency 'pyarrow'.", ["add pyarrow"]),
+        ("RuntimeError: Please set the LIB_ARRAYS=1 environment variable first.", ["variable LIB_ARRAYS=1"]),
+        ("RuntimeError: It failed. Set the environment variable LIB_FULL_ERROR=1 to see why.", []),
+    ],
+)
+def test_what_a_package_asks_for(evidence, error, expected):
+    log = raised(error, f"{SITE}/lib/a.py").replace('a.py", line 7, in <module>', 'a.py", line 7, in read')
+    assert changes(judge(log, evidence())) == expected
+
+
+def test_a_package_that_needs_cuda_is_not_offered_again(evidence):
+    verdict = judge(no_module("flash_attn"), evidence()._replace(needs_cuda=["flash-attn"]))
+    assert verdict.blame == "machine"
+    assert "needs CUDA to build" in changes(verdict)[0]
+
+
 def test_a_namesake_on_the_index_is_only_suggested(evidence):
     (only,) = changes(judge(no_module("stranger"), evidence()))
     assert only.startswith("edit The index's stranger has such a module")

@@ -14,6 +14,14 @@ from accelenv.knowledge.names import ALL_TENSORFLOWS
 from accelenv.knowledge.removed import newest_python
 from accelenv.model.remedy import remedy
 
+_SET_A_VARIABLE = re.compile(
+    r"\b(?:[Ss]et|export) (?:the )?(?:env\w* var\w* )?[`'\"]?([A-Z][A-Z0-9]*_[A-Z0-9_]{1,60})=[`'\"]?([\w:-]{1,40})(?![\w/<])"
+)
+# These only print more, or turn off a check that protects the user.
+_NO_CURE = re.compile(
+    r"DEBUG|LOG|VERBOSE|TRACE|ERROR|BLOCKING|DSA|ALLOW|TRUST|UNSAFE|SKIP|IGNORE|DISABLE|_OK|KEY|TOKEN"
+)
+
 
 def other_numpy(clues: Clues) -> Advice | None:
     if advice := from_tables(clues):
@@ -34,7 +42,18 @@ def other_numpy(clues: Clues) -> Advice | None:
     culprit = caller.package if caller and caller.package else "A package"
     if clues.python and clues.python > Version(newest_python("numpy", Version("1.26")) or "3") and not clues.project:
         return Advice(f"{culprit} needs NumPy 1, which has no wheels for Python {clues.python}. Upgrade that package.")
-    return install(clues, f"{culprit} was built for NumPy 1.", "numpy<2")
+    reason = f"{culprit} was built for NumPy 1"
+    newer = [remedy("constrain", reason, clues.distribution_of(caller.package))] if caller and caller.package else []
+    return advice_from(clues, f"{reason}.", remedy("constrain", reason, "numpy<2"), *newer)
+
+
+def variable_asked_for(clues: Clues) -> Advice | None:
+    """A package's own message says which variable to set."""
+    found, caller = _SET_A_VARIABLE.search(clues.message), clues.caller()
+    if not (found and caller and caller.package) or _NO_CURE.search(found[1]):
+        return None
+    asked = remedy("variable", f"{caller.package} asks for it", f"{found[1]}={found[2]}")
+    return advice_from(clues, f"The message of {caller.package} names the variable that it needs.", asked)
 
 
 def refused_checkpoint(clues: Clues) -> Advice | None:

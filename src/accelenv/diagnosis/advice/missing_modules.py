@@ -57,6 +57,12 @@ def missing_module(clues: Clues) -> Advice | None:
         return advice._replace(cause="removed-api")
     if advice := _of_python(clues, module):
         return advice
+    if unbuilt := {*modules.distributions_of(module), canonical_name(top)}.intersection(clues.known.needs_cuda):
+        return by_hand(
+            f"{min(unbuilt)} needs CUDA to build, so this target leaves it out. Run the code with a `cuda` target, or"
+            " replace that import.",
+            "machine",
+        )
     if clues.known.root and not clues.is_installed(clues.distribution_of(module)):
         with contextlib.suppress(BadInput, OSError):
             if advice := _from_checkout(clues, module):
@@ -99,7 +105,7 @@ def asked_for(clues: Clues) -> Advice | None:
 def _named_by_the_message(clues: Clues) -> Advice | None:
     if advice := asked_for(clues):
         return advice
-    found = _NAMED.search(clues.evidence)
+    found = _NAMED.search(clues.message if _WANTS_A_PACKAGE.search(clues.evidence) else clues.evidence)
     name = next(filter(None, found.groups()), "") if found else ""
     package = next(iter(modules.distributions_of(name.replace("-", "_"))), None)
     if package is None and any(canonical_name(name) in each for each in modules.known_modules().values()):
