@@ -15,7 +15,8 @@ from accelenv.knowledge.removed import newest_python
 from accelenv.model.remedy import remedy
 
 _SET_A_VARIABLE = re.compile(
-    r"\b(?:[Ss]et|export) (?:the )?(?:env\w* var\w* )?[`'\"]?([A-Z][A-Z0-9]*_[A-Z0-9_]{1,60})=[`'\"]?([\w:-]{1,40})(?![\w/<])"
+    r"\b(?:[Ss]et|export) (?:the )?(?:env\w* var\w* )?[`'\"]?"
+    r"([A-Z][A-Z0-9]*_[A-Z0-9_]{1,60})=[`'\"]?([\w:-]{1,40})(?![\w/<])"
 )
 # These only print more, or turn off a check that protects the user.
 _NO_CURE = re.compile(
