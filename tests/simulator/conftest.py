@@ -12,7 +12,7 @@ from support.foreign import new_conda_environment
 from support.locks import SHIPPED
 
 HERE = Path(__file__).parent
-collect_ignore = ["libraries"]
+collect_ignore = ["libraries", "without_values"]
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,15 @@
 """What becomes of a fault or a limit, wherever it is raised. A comment in each program says what its line must give."""
 
 import json
+import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pynvml
 import pytest
 
 START = """import asyncio, atexit, concurrent.futures as futures, contextlib, logging, multiprocessing as mp
@@ -233,3 +237,123 @@ def test_pytest_and_the_actions_summary(run, tmp_path):
     summary = subprocess.check_output([sys.executable, "-Bc", code], env=variables, cwd=tmp_path, text=True)
     headings = ["Simulated cuda: failed", "Fault 1", "Fault 2", "Caught fault 1", "Limit of the simulator 1"]
     assert re.findall(r"^#+ (.*)", summary, re.MULTILINE) == headings
+
+
+ON_CPU = "import torch; x = torch.zeros(8, 4, device='cuda'); model = torch.nn.Linear(4, 4)\n"
+TRAINS = "model(torch.ones(4)).sum().backward(); torch.optim.SGD(model.parameters(), 0.1).step()\n"
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("source", "is_left"),
+    [
+        (TRAINS + "x + x", True),
+        pytest.param("model(torch.ones(4))", True, marks=slow),
+        pytest.param("model(torch.ones(4)).cuda() + x", False, marks=slow),  # an encoder that is kept on the CPU
+        pytest.param(TRAINS + "torch.nn.Linear(4, 4, device='cuda')(x)", False, marks=slow),
+        pytest.param(TRAINS + "x @ model.weight.cuda()", False, marks=slow),  # offloaded
+        pytest.param(TRAINS + "x.requires_grad_().sum().backward()", False, marks=slow),
+    ],
+)
+def test_model_that_never_reaches_the_device(run, source, is_left):
+    report, _ = run(ON_CPU + source)
+    assert by_line(report["warnings"], "id") == ({2: "model-not-on-device"} if is_left else {})
+    assert report["verdict"] == ("partly-checked" if is_left else "clean")
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", *(pytest.param(each, marks=slow) for each in ("SIGTERM", "SIGINT"))])
+def test_stopped_run_keeps_its_peak(accelenv, python, tmp_path, name):
+    (tmp_path / "train.py").write_text(
+        "import os, time, torch; model = torch.nn.Linear(512, 512, bias=False).cuda()\n"
+        "torch.ones(1 << 20, device='cuda'); print(os.getpid(), flush=True); time.sleep(600)"
+    )
+    command = "simulate", "--python", python, "--report=report.json", "train.py"
+    with accelenv.start(*command, cwd=tmp_path, start_new_session=True) as process:
+        program = int(process.stdout.readline())
+        os.kill(program if name == "SIGKILL" else process.pid, signal.Signals[name])
+        process.communicate()
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (process.returncode, report["peak_bytes"]) == (128 + signal.Signals[name], {"cuda:0": 5 << 20})
+    assert report["memory"]["peaks"][0]["parts"]["parameters"] == 1 << 20
+
+
+ASKS_THE_DRIVER = """
+import os, pathlib, re, subprocess, sys, torch; sys.path.append("site-packages")
+import pynvml as nvml
+def smi(*words): return subprocess.check_output(["nvidia-smi", *words], text=True).splitlines()
+held = torch.ones(8 << 20, device="cuda:1")
+card = torch.cuda.get_device_properties(1)
+declared = pathlib.Path(torch.__file__).with_name("_C").joinpath("__init__.pyi").read_text()
+fields = re.findall(r"^    (\\w+):", re.search(r"class _CudaDeviceProperties:\\n(.*?)\\n\\n", declared, re.S)[1], re.M)
+assert len(fields) > 5 and all(hasattr(card, each) for each in fields)
+assert card.memory_clock_rate * 2000 * card.memory_bus_width // 8 == 320e9
+
+assert smi("-L")[1] == f"GPU 1: Tesla T4 (UUID: GPU-{card.uuid})"
+assert smi("--query-gpu=index,gpu_name,memory.total", "--format=csv") == [
+    "index, name, memory.total [MiB]", "0, Tesla T4, 16384 MiB", "1, Tesla T4, 16384 MiB"]
+unused, used = map(int, smi("--query-gpu", "memory.used", "--format=csv,noheader,nounits"))
+assert unused == 0 and used >= 32
+assert smi("-i", "1", "--query-compute-apps=pid", "--format=csv,noheader") == [str(os.getpid())]
+assert f"{used}MiB / 16384MiB" in "".join(smi())
+
+nvml.nvmlInit()
+handle = nvml.nvmlDeviceGetHandleByIndex(1)
+assert (nvml.nvmlDeviceGetCount(), nvml.nvmlDeviceGetName(handle)) == (2, "Tesla T4")
+assert nvml.nvmlDeviceGetCudaComputeCapability(handle) == (7, 5)
+assert nvml.nvmlDeviceGetMemoryInfo(handle).used >> 20 == used
+assert [each.pid for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle)] == [os.getpid()]
+assert nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM) == torch.cuda.clock_rate() == card.clock_rate // 1000
+assert nvml.nvmlDeviceGetUtilizationRates(handle).gpu == torch.cuda.utilization() == 0
+try: nvml.nvmlDeviceGetVbiosVersion(handle)  # caught
+except nvml.NVMLError_NotSupported: pass
+subprocess.run(["nvidia-smi", "topo", "-m"], check=True)  # program
+"""
+
+
+def test_driver_answers_for_the_card(run, tmp_path):
+    shutil.copy(pynvml.__file__, tmp_path / "site-packages")
+    report, _ = run(ASKS_THE_DRIVER, "--gpu=T4", "--devices=2", status=3)
+    assert {line: ended or "caught" for line, ended in by_line(report["limits"], "ended").items()} == marked(
+        ASKS_THE_DRIVER
+    )
+    assert [each["message"] for each in report["limits"]] == [
+        "NVML's nvmlDeviceGetVbiosVersion",
+        "nvidia-smi's `topo -m`",
+    ]
+
+
+def test_accelenv_sees_the_real_machine(accelenv, python, tmp_path):
+    asks = (
+        "import os, pynvml; from accelenv.hardware import gpus; gpus._loads = lambda name: True; "
+        "print([gpu.name for gpu in gpus.collect(os.environ).nvidia.gpus])"
+    )
+    command = [sys.executable, "-c", asks]
+    (tmp_path / "train.py").write_text(f"import subprocess; subprocess.run({command}, check=True)")
+    simulated = accelenv("simulate", "--python", python, "--gpu=MX110", "train.py", cwd=tmp_path)
+    assert simulated.stdout == subprocess.check_output(command, text=True)
+
+
+OWN_KERNELS = """
+import ctypes, torch
+def launch(x): torch._C._cuda_getCurrentRawStream(0)
+def load(x): ctypes.CDLL("libcudart.so.0")
+def extension(x): int("x must be a CUDA tensor")
+"""
+USES_KERNELS = """
+import fused
+in_thread(lambda: fused.launch(g))  # thread
+in_thread(lambda: fused.extension(g))  # thread
+in_thread(lambda: fused.extension(c))
+try: g + c
+except RuntimeError: logging.exception("failed")
+fused.load(g)  # program
+"""
+
+
+def test_kernel_of_a_library_is_a_limit_and_our_frames_are_hidden(run, tmp_path):
+    (tmp_path / "site-packages/fused.py").write_text(OWN_KERNELS)
+    report, messages = run(START + USES_KERNELS, status=3)
+    assert by_line(report["limits"], "ended") == marked(START + USES_KERNELS)
+    assert {each["message"] for each in report["limits"]} == {"a GPU kernel of fused"}
+    assert messages.count("Traceback") == 5
+    assert "accelenv_guest/" not in messages

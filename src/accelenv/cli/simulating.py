@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from accelenv.base.errors import BadInput
+from accelenv.base import messages
+from accelenv.base.errors import BadInput, CheckFailed
 from accelenv.cli.common import accelenv, env_file_option, with_option
 from accelenv.project.workspace import Workspace
 
@@ -50,6 +51,14 @@ class _EndsAtTheProgram(click.Command):
     metavar="SIZE",
     help="The memory of each GPU, such as 4G or 512M. By default that of --gpu, or else unlimited.",
 )
+@click.option("--shapes-only", is_flag=True, help="Keep no values in large tensors, so that a model of any size runs.")
+@click.option("--largest", is_flag=True, help="Find the largest whole number that fits in place of {n} in ARGS.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Draw the memory of a step in this SVG file.",
+)
 @click.option("--fp64", is_flag=True, help="Simulate an xpu that has float64, as Data Center Max and Arc B do.")
 @click.option(
     "--python", metavar="PATH", help="The Python to use. By default the current one if it has torch, else a target's."
@@ -79,6 +88,8 @@ def simulate(
     target: str | None,
     as_json: bool,
     report: Path | None,
+    plot: Path | None,
+    largest: bool,
     module: str | None,
     program: tuple[str, ...],
     packages: tuple[str, ...],
@@ -90,19 +101,39 @@ def simulate(
     from accelenv.commands import simulate as simulating
     from accelenv.commands.program import Program
     from accelenv.simulation.card import memory_in_bytes
+    from accelenv.simulation.plot import as_svg, require_drawable
     from accelenv.simulation.session import Simulation
 
-    if report and not os.access(report.parent, os.W_OK):
-        raise BadInput(f"Can't write {report}.", "Choose a file in a folder that exists.")
-    simulation = Simulation(memory=None if memory is None else memory_in_bytes(memory), **settings)
-    report = report and report.absolute()  # a task changes the working folder
+    if plot:
+        require_drawable(plot, settings["device"])
+    for file in (report, plot):
+        if file and not os.access(file.parent, os.W_OK):
+            raise BadInput(f"Can't write {file}.", "Choose a file in a folder that exists.")
+    report, plot = report and report.absolute(), plot and plot.absolute()  # a task changes the working folder
+    simulation = Simulation(
+        memory=None if memory is None else memory_in_bytes(memory), plot=str(plot) if plot else None, **settings
+    )
     wanted = Program.of(workspace, program if module is None else (), packages, env_files)
     outcome = simulating.simulate(
-        workspace, simulation, program, module, wanted, gpu=gpu, python=python, target=target, keep_stdout_free=as_json
+        workspace,
+        simulation,
+        program,
+        module,
+        wanted,
+        gpu=gpu,
+        python=python,
+        target=target,
+        largest=largest,
+        keep_stdout_free=as_json,
     )
     outcome.tell()
     if report:
         write_files({report: outcome.as_json()})
     if as_json:
         click.echo(outcome.as_json(), nl=False)
+    if plot and outcome.estimate:
+        write_files({plot: as_svg(outcome.estimate)})
+    elif plot:
+        messages.error(f"{plot} was not written, because the run left no record of memory on the device.")
+        return outcome.status or CheckFailed.exit_status
     return outcome.status

@@ -24,6 +24,7 @@ from accelenv.runtimes.foreign import ForeignPython
 from accelenv.runtimes.native import NativeRuntime
 from accelenv.runtimes.runtime import PythonRuntime
 from accelenv.simulation import card, session
+from accelenv.simulation.largest import require_searchable, search
 from accelenv.simulation.report import Report
 from accelenv.simulation.session import Simulation, require_simulable
 
@@ -38,6 +39,7 @@ def simulate(
     gpu: str | None = None,
     python: str | None,
     target: str | None,
+    largest: bool = False,
     keep_stdout_free: bool,
 ) -> Report:
     if simulation.device == "mps" and (simulation.fp64 or (simulation.devices or 1) > 1):
@@ -48,6 +50,8 @@ def simulate(
             "Leave out --gpu or --device. --memory works with every device.",
         )
     found = None if gpu is None else cards.find(gpu, simulation.memory)
+    if largest:
+        require_searchable(program.command if program.task_folder else words, bool(found or simulation.memory))
     if not program.task_folder:
         session.python_arguments(words, module)  # a missing script is reported before anything is installed
     workspace = program.workspace(workspace)
@@ -64,7 +68,12 @@ def simulate(
     if found:
         _tell_of_card(*found, simulation.memory)
         simulation = _on_card(simulation, found[0], runtime, torch, workspace)
-    return Report(simulation, torch, *session.run(simulation, command, variables, keep_stdout_free=keep_stdout_free))
+
+    def run(simulation: Simulation, command: Sequence[str]) -> Report:
+        status, events = session.run(simulation, command, variables, keep_stdout_free=keep_stdout_free)
+        return Report(simulation, torch, status, events)
+
+    return search(run, simulation, command) if largest else run(simulation, command)
 
 
 def _of_task(command: list[str], python: str, variables: dict[str, str]) -> list[str]:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from accelenv.base import execute, messages, processes, resources
 from accelenv.fixing.outcome import Outcome, Stage, own_frames
 from accelenv.runtimes.native import NativeRuntime
-from accelenv.simulation import session
+from accelenv.simulation import scratch, session
 from accelenv.simulation.report import Report
 from accelenv.simulation.session import Simulation
 
@@ -56,7 +56,7 @@ class Command:
             simulation = Simulation(events=str(events))
             events.touch()
             if self.is_simulated:
-                variables = simulation.variables(variables)
+                variables = scratch.with_nvidia_smi(simulation.variables(variables), Path(folder))
             if self.max_steps:
                 variables["ACCELENV_MAX_STEPS"] = json.dumps({"steps": self.max_steps, "path": str(stop)})
                 variables["PYTHONPATH"] = f"{resources.GUEST_PACKAGE / 'startup'}:{variables['PYTHONPATH']}"

@@ -23,6 +23,9 @@ class Card(NamedTuple):
     gibibytes: int
     multiprocessors: int
     l2_mebibytes: float
+    megahertz: int
+    bus_bits: int
+    gigabytes_a_second: int
     source: str
     note: str
 

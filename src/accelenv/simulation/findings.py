@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -36,6 +37,9 @@ class Findings:
         self.swallowed = [each for each in self.caught_faults if not is_harmless(each)]
         self.limits = [each for each in merged if each["event"] == "limit"]
         self.warnings = _distinct(self.all("warning"), order=self.all("warning"))
+        self.model_left_on_cpu = _model_left_on_cpu(events)
+        self.warnings += filter(None, [self.model_left_on_cpu])
+        self.notes = list(dict.fromkeys(each["message"] for each in self.all("note")))
         escapes = ({"reason": each["reason"], "at": each["at"]} for each in self.all("escaped"))
         self.escapes = list({json.dumps(each): each for each in escapes}.values())
 
@@ -65,6 +69,8 @@ class Findings:
                     self._raised.append(_slipped_through(error))
             elif error["event"] != "stored" or _identity(cause) not in collected:
                 cause["ended"] = max(error["ended"], cause["ended"] or _ENDINGS[0], key=_ENDINGS.index)
+                if not cause["at"] and error.get("at"):  # it was met by a command, such as nvidia-smi
+                    cause.update(at=error["at"], explanation=error["explanation"])
 
     def _cause_of(self, error: Event) -> Event | None:
         """Find the fault or limit behind an error. Only its text survives being sent to another process."""
@@ -83,7 +89,36 @@ class Findings:
 def _slipped_through(error: Event) -> Event:
     """Make a limit of an error from the real driver, which the simulator didn't raise itself."""
     unknown = dict.fromkeys(("at", "tensor", "caught_by", "caught_at")) | {"explanation": "", "where": ""}
-    return {**error, **unknown, "event": "limit", "id": "cannot-simulate", "message": error["limit"]}
+    return {**unknown, **error, "event": "limit", "id": "cannot-simulate", "message": error["limit"]}
+
+
+def _model_left_on_cpu(events: list[Event]) -> Event | None:
+    """Warn if a model ran, and no weight or gradient was ever on the device.
+
+    A model that isn't trained may be kept on the CPU on purpose, if the device goes on to compute after it.
+    """
+    did = {each["did"]: each for each in reversed(events) if each["event"] == "model"}
+    held = (each["most"] for each in events if each["event"] == "memory")
+    if "on-device" in did or any(most["parameters"] or most["gradients"] for most in held):
+        return None
+    first = did.get("ran-on-cpu") or did.get("trained-on-cpu")
+    work = [position for position, each in enumerate(events) if each["event"] == "worked"]
+    if not (first and work) or ("trained-on-cpu" not in did and work[-1] > events.index(first)):
+        return None
+    site = first["at"]
+    fix = "Move the model with `.to(device)` before the optimizer is made, and each batch too."
+    at = (
+        f"  at:      {site['file'].removeprefix(os.getcwd() + os.sep)}:{site['line']}  {site['code']}\n" if site else ""
+    )
+    return {
+        "id": "model-not-on-device",
+        "message": "The model ran on the CPU: no parameter or optimizer step was ever on the device.",
+        "at": site,
+        "tensor": None,
+        "fix": fix,
+        "raised_in": [],
+        "explanation": f"{at}  fix:     {fix}",
+    }
 
 
 def is_harmless(event: Event) -> bool:

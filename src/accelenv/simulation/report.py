@@ -5,18 +5,23 @@ from __future__ import annotations
 import json
 import os
 import textwrap
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelenv.base import messages, secrets
 from accelenv.base.errors import CheckFailed, MachineCannot
+from accelenv.simulation import estimate_words
+from accelenv.simulation.estimate import DOES_NOT_FIT, TIGHT, estimate
+from accelenv.simulation.estimate_words import binary_size
 from accelenv.simulation.findings import Event, Findings, is_harmless
 from accelenv.simulation.session import Simulation
+from accelenv.simulation.without_values import WithoutValues
 
 FORMAT = 1
 _WARNING_KEYS = ("id", "message", "at", "tensor", "fix", "raised_in")
 _FAULT_KEYS = ("id", "error", "message", "repaired", "at", "tensor", "fix", "raised_in")
 _CATCHER_KEYS = ("caught_by", "caught_at")
 _MOST_HARMLESS = 5  # a test suite can expect hundreds of errors
+_KILLED = 137  # by SIGKILL
 _ENDED = {
     "callback": "an exit handler or finalizer",
     "task": "a task whose error the program never collected",
@@ -40,13 +45,27 @@ _PARTS = {
 }
 
 
+class Answer(NamedTuple):
+    """What --largest found."""
+
+    largest: int | None
+    text: str
+    runs: list[dict[str, Any]]
+
+
 class Report:
+    answer: Answer | None = None
+
     def __init__(self, simulation: Simulation, torch: str, program_status: int, events: list[Event]) -> None:
         self.simulation, self.torch, self.program_status = simulation, torch, program_status
         self.found = found = Findings(events, program_status)
         self.limit = next((each["message"] for each in found.limits if each["ended"]), None)
         self.steps = next((each["steps"] for each in found.all("stopped")), None)
         self.memory = MemoryUse(events, simulation.memory)
+        self.estimate = estimate(simulation, events, ran_out=self.memory.ran_out, failed=bool(program_status))
+        # A program that has met the limit and recovered chooses its own size, so its trace says nothing against it.
+        self.does_not_fit = bool(self.estimate and self.estimate.verdict == DOES_NOT_FIT and not self.memory.ran_out)
+        self.without_values = WithoutValues(found) if simulation.shapes_only else None
         self.used_device = bool(found.all("fault") or found.all("initialised"))
         self.worked = bool(found.all("worked"))
         self.card: str | None = simulation.card["name"] if simulation.card else None
@@ -60,7 +79,9 @@ class Report:
             return CheckFailed.exit_status
         if self.program_status:
             return self.program_status
-        if found.faults or (strict and found.swallowed):
+        if found.faults or self.does_not_fit or (strict and found.swallowed):
+            return CheckFailed.exit_status
+        if self.answer and self.answer.largest is None:
             return CheckFailed.exit_status
         return MachineCannot.exit_status if strict and not all(map(is_harmless, found.limits)) else 0
 
@@ -72,9 +93,11 @@ class Report:
             "faults": found.faults,
             "cannot-simulate": self.limit,
             "program-failed": self.program_status,
+            "does-not-fit": self.does_not_fit,
             "caught-faults": found.swallowed,
             "nothing-checked": not self.worked,
-            "partly-checked": found.limits or found.escapes,
+            "partly-checked": found.limits or found.escapes or found.model_left_on_cpu,
+            "shapes-only": self.without_values,
             "expected-faults": found.caught_faults,
         }
         return next((name for name, reason in applies.items() if reason), "clean")
@@ -100,20 +123,30 @@ class Report:
             "warnings": _only(found.warnings, *_WARNING_KEYS),
             "limits": _only(limits, "message", "at", "raised_in", "ended", *_CATCHER_KEYS),
             "escaped": found.escapes,
+            "notes": found.notes,
             "cannot_simulate": self.limit,
+            "shapes_only": self.without_values and self.without_values.as_json(),
             "stopped_after_steps": self.steps,
+            **({"largest": self.answer.largest, "runs": self.answer.runs} if self.answer else {}),
             **self.memory.as_json(),
+            "estimate": self.estimate and self.estimate.as_json(),
         }
         return json.dumps(secrets.hidden_in(document), indent=2) + "\n"
 
     def tell(self) -> None:
+        if self.without_values:
+            messages.report(self.without_values.summary())
         self._list_findings()
         if self.steps:
             messages.report(f"stopped after {self.steps} optimizer step(s), as --max-steps asked")
         if memory := self.memory.summary():
             messages.report(memory)
+        if self.estimate:
+            messages.report(estimate_words.summary(self.estimate))
         exit_status_hides_it = self.verdict in ("caught-faults", "partly-checked", "nothing-checked")
         (messages.warn if exit_status_hides_it else messages.report)(self._last_line())
+        if self.answer:
+            messages.report(self.answer.text)
 
     def _list_findings(self) -> None:
         """List what was found, the gravest last, where it is seen first."""
@@ -122,6 +155,8 @@ class Report:
             messages.report(f"{_CATCHERS[fault['caught_by']]} caught {fault['id']}{_at(fault)}")
         if more := len(found.expected[_MOST_HARMLESS:]):
             messages.report(f"libraries and tests caught {more} more, which --report lists")
+        for note in found.notes:
+            messages.report(note)
         for warning in found.warnings:
             messages.warn(_explained(warning["message"], warning))
         for escape in found.escapes:
@@ -155,6 +190,7 @@ class Report:
             "fault(s) that a library or a test expected": len(found.expected),
             "limit(s) of the simulator": 0 if verdict == "cannot-simulate" else len(found.limits),
             "Python(s) that ran without the simulator": len(found.escapes),
+            "decision(s) by invented values": self.without_values.decisions if self.without_values else 0,
             "warning(s)": len(found.warnings),
         }
         listed = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
@@ -167,6 +203,10 @@ class Report:
             text = f"not fully checked: {simulated} met a limit{_at(limit)}."
         elif verdict == "program-failed":
             text = f"the program ended with status {self.program_status}, so what it didn't reach was not checked."
+            if self.program_status == _KILLED and not self.without_values:
+                text += " If this machine ran out of memory, use --shapes-only."
+        elif verdict == "does-not-fit":
+            text = f"by the estimate, the program doesn't fit on {simulated}."
         elif verdict == "caught-faults":
             advice = "--strict counts that as a failure." if strict else "Add --strict to fail on those."
             text = f"{_counted(found.swallowed, 'caught fault(s)', simulated)}. {advice}"
@@ -177,10 +217,14 @@ class Report:
                 text = f"The program set up {device} but computed nothing on it, so nothing was checked."
             else:
                 text = f"The program never used {device} through torch, so nothing was checked."
+        elif verdict == "shapes-only":
+            text = f"shapes, dtypes, devices and memory were checked on {simulated}. Values were not."
         elif verdict == "expected-faults":
             text = f"the program ran to its end on {simulated}."
         else:
             text = f"no fault on {simulated}."
+        if self.estimate and self.estimate.verdict == TIGHT:
+            text += " Memory is tight."
         return f"{text} Also: {listed}." if listed else text
 
 
@@ -243,29 +287,25 @@ class MemoryUse:
         if not self.peaks:
             return ""
         fullest, *others = sorted(self.peaks.values(), key=lambda peak: -peak["bytes"])
-        of_capacity = f" of {_size(self.capacity)}" if self.capacity else ""
-        lines = [f"Peak memory is at least {_size(fullest['bytes'])}{of_capacity} on {fullest['device']}."]
+        of_capacity = f" of {binary_size(self.capacity)}" if self.capacity else ""
+        lines = [f"Peak memory is at least {binary_size(fullest['bytes'])}{of_capacity} on {fullest['device']}."]
         if site := fullest["at"]:
             lines.append(f"  at: {_place(site)}  {site['code']}".rstrip())
         rows = [
-            [title, _size(fullest["parts"][key]), _size(fullest["most"][key]) if key in fullest["most"] else ""]
+            [
+                title,
+                binary_size(fullest["parts"][key]),
+                binary_size(fullest["most"][key]) if key in fullest["most"] else "",
+            ]
             for key, title in _PARTS.items()
         ]
         lines.append(textwrap.indent(messages.columns([["", "at the peak", "most at any time"], *rows]), "  "))
         if others:
-            totals = (f"{_size(peak['bytes'])} on {peak['device']}" for peak in others)
+            totals = (f"{binary_size(peak['bytes'])} on {peak['device']}" for peak in others)
             lines.append(f"  The other devices hold at least {messages.some_of(totals)}.")
         if self.has_compiled_code:
-            lines.append("  Activations inside torch.compile are not counted, because the compiler may remove them.")
+            lines.append("  Inside torch.compile, this counts only what the compiler can't remove.")
         if self.ran_out:
             lines.append("  The device ran out. To see all that the program needs, use --keep-going.")
         lines.append("  This is a lower bound: a real GPU also needs room for its context, workspaces and cache.")
         return "\n".join(lines)
-
-
-def _size(count: int) -> str:
-    """In binary units, as torch and nvidia-smi print memory."""
-    for unit, name in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
-        if count >= unit:
-            return f"{count / unit:.2f} {name}"
-    return f"{count} bytes"

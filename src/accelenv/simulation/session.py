@@ -16,6 +16,7 @@ from accelenv.base.errors import BadInput, MachineCannot
 from accelenv.hardware import accelerators
 from accelenv.model.lock import Lock
 from accelenv.runtimes import probes
+from accelenv.simulation import scratch
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SECONDS_TO_ANSWER = 60
@@ -33,6 +34,8 @@ class Simulation(NamedTuple):
     strict: bool = False
     card: dict[str, Any] | None = None  # the facts of the card that --gpu names
     memory: int | None = None  # the bytes of each device; None means that it never runs out
+    shapes_only: bool = False  # whether large tensors have no values
+    plot: str | None = None  # the file in which the host draws the memory of a step
 
     def variables(self, environ: Mapping[str, str], guest: Path = resources.GUEST_PACKAGE) -> dict[str, str]:
         # Drop variables such as CUDA_VISIBLE_DEVICES. They describe real devices, and could hide the simulated one.
@@ -77,15 +80,27 @@ def run(
     simulation: Simulation, command: Sequence[str], environ: Mapping[str, str], *, keep_stdout_free: bool
 ) -> tuple[int, list[dict[str, Any]]]:
     """The program's status, as a shell would give it, and the events of all its processes."""
-    with tempfile.NamedTemporaryFile(prefix="accelenv-simulate-", suffix=".jsonl") as events:
-        variables = simulation._replace(events=events.name).variables(environ)
+    with tempfile.TemporaryDirectory(prefix="accelenv-simulate-", ignore_cleanup_errors=True) as folder:
+        events = Path(folder, "events")
+        events.touch()
+        variables = simulation._replace(events=str(events)).variables(environ)
+        variables = scratch.with_nvidia_smi(variables, Path(folder))
         with (
             processes.started(command, variables, stdout=processes.STDERR if keep_stdout_free else None) as child,
             signals.handled(_PASSED_ON, child.send_signal),
-            signals.handled([signal.SIGINT], lambda _: None),  # the terminal sends Ctrl-C to the program directly
+            signals.handled([signal.SIGINT], lambda number: None if _has_the_terminal() else child.send_signal(number)),
         ):
             status = child.wait()
-        return processes.shell_status(status), events_in(events.read())
+        return processes.shell_status(status), scratch.standing_events(events) + events_in(events.read_bytes())
+
+
+def _has_the_terminal() -> bool:
+    """If so, the terminal sends Ctrl-C to the program directly."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def events_in(content: bytes) -> list[dict[str, Any]]:

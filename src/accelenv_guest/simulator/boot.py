@@ -6,9 +6,11 @@ import importlib
 from typing import Any
 
 from accelenv_guest.hooks import after_import
+from accelenv_guest.simulator import shapes
 
 # Each registers its handlers on import, and changes torch in `install`, if it has one.
 _PARTS = (
+    "shapes",  # first, so that its dispatch mode is the lowest, and stands in for the kernels
     "rules.moves",
     "rules.factories",
     "rules.layers",
@@ -18,6 +20,8 @@ _PARTS = (
     "rules.card_features",
     "rules.precisions",
     "rules.kernel_limits",
+    "memory.saved",
+    "memory.side_effects",
     "rules.autocast",
     "rules.vision",
     "rules.loading",
@@ -37,9 +41,14 @@ _PARTS = (
     "api.parallel",
     "api.distributed",
     "api.compiled",
+    "kernels.quantized",
+    "kernels.flash_package",
+    "kernels.xformers_attention",
+    "models",
+    "memory.standing",
     "memory.limit",
+    "memory.host",
     "memory.roles",
-    "memory.saved",
     "memory.reporting",
     "optimizers",
     "api.old_card_compiling",
@@ -55,6 +64,7 @@ def simulate() -> None:
     global _asked
     if not _asked:
         _asked = True
+        shapes.prepare()
         after_import("torch", _install)
         after_import("_pytest.config", _offer_plugin)
 

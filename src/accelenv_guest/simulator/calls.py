@@ -15,6 +15,8 @@ import torch
 from accelenv_guest.simulator import places, work
 from accelenv_guest.simulator.faults import cannot_simulate, refuse
 from accelenv_guest.simulator.machine import CPU, KIND, Place, process, thread
+from accelenv_guest.simulator.memory import host
+from accelenv_guest.simulator.memory.counting import counted
 from accelenv_guest.simulator.memory.ledger import UNCOUNTED
 from accelenv_guest.simulator.rules import widening
 from accelenv_guest.simulator.rules.operators import watch
@@ -39,7 +41,11 @@ def compute(func: Any, args: Arguments, kwargs: Keywords) -> Any:
         if kwargs.get("generator") is not None and place is not MIXED:
             require_generator_for(place or CPU, kwargs["generator"])
     if place is CPU or place is None:
-        return mark(func(*args, **kwargs), CPU)
+        try:
+            return mark(func(*args, **kwargs), CPU)
+        except RuntimeError as error:
+            host.stop_if_full(error)
+            raise
     if place is MIXED:
         return run_on(place, func, args, kwargs, watched=True)
     if process.careful:
@@ -50,7 +56,7 @@ def compute(func: Any, args: Arguments, kwargs: Keywords) -> Any:
 def run_on(place: Place, func: Any, args: Arguments, kwargs: Keywords, watched: bool = False) -> Any:
     """Run the call and tag its result with `place`. With `watched`, check each ATen operator behind it."""
     try:
-        result = _watch(func, args, kwargs) if watched else func(*args, **kwargs)
+        result = _watch(func, args, kwargs) if watched else counted(place, func, args, kwargs)
     except Exception as error:
         _explain(func, args, kwargs, error)
         if not (isinstance(error, RuntimeError) and widening.is_gap_of_the_cpu(func, error)):
@@ -65,7 +71,7 @@ def run_on(place: Place, func: Any, args: Arguments, kwargs: Keywords, watched: 
 
 def _watch(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     with UNCOUNTED:  # the watcher also tags what only the CPU's form of the call makes
-        return watch(func, args, kwargs)
+        return counted(None, watch, (func, args, kwargs), {})
 
 
 def _recount(result: Any) -> None:
@@ -83,7 +89,8 @@ def _explain(func: Any, args: Arguments, kwargs: Keywords, error: Exception) -> 
     for listener in _error_listeners:
         listener(func, args, kwargs, error)
     if isinstance(error, RuntimeError) and _has_no_cpu_kernel(func, error):
-        cannot_simulate(f"{getattr(func, '__name__', func)}, which has a kernel only for the GPU")
+        name = getattr(getattr(func, "overloadpacket", func), "_qualified_op_name", getattr(func, "__name__", func))
+        cannot_simulate(f"{str(name).removeprefix('aten::')}, which has a kernel only for the GPU")
 
 
 def place_being_computed() -> Place:
@@ -160,6 +167,7 @@ def create(func: Any, args: Arguments, kwargs: Keywords, default: Place) -> Any:
     except Exception as error:
         if place is not CPU:
             _explain(func, args, kwargs, error)
+        host.stop_if_full(error)
         raise
     if "out" in kwargs:
         _recount(result)

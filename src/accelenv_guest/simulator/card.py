@@ -20,6 +20,9 @@ class NamedCard(NamedTuple):
     memory: int
     multiprocessors: int
     l2_cache: int
+    megahertz: int
+    bus_bits: int
+    bandwidth: int  # of the memory, in bytes a second
     build: str  # the build of torch that would run on it, in words
     architectures: list[str] | None  # of that build, unless the installed torch has CUDA and knows its own
     build_advice: str
@@ -34,3 +37,4 @@ def dotted(version: Version) -> str:
 
 _FACTS = SETTINGS.card
 CARD = NamedCard(**{**_FACTS, "capability": tuple(_FACTS["capability"])}) if _FACTS else None
+CAPABILITY: Version = CARD.capability if CARD else (9, 0)  # for estimates, which need some card

@@ -6,7 +6,7 @@ import dis
 import linecache
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -39,11 +39,26 @@ class _IsUsers(dict[str, bool]):
 is_users = _IsUsers()
 
 
+def is_ours(path: str) -> bool:
+    return path.startswith(_OURS)
+
+
+def library_of(innermost_first: Iterable[FrameType]) -> str | None:
+    """Name the installed package, other than torch, that was running below the user's own line."""
+    for frame in innermost_first:
+        path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if is_users[path]:
+            break
+        if is_installed(path) and package != "torch" and not is_ours(path):
+            return package
+    return None
+
+
 def stack() -> Iterator[FrameType]:
     """Yield the frames of the stack, innermost first, leaving out the simulator's own."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not frame.f_code.co_filename.startswith(_OURS):
+        if not is_ours(frame.f_code.co_filename):
             yield frame
         frame = frame.f_back
 

@@ -29,6 +29,28 @@ def record(**event: Any) -> None:
                 os.close(descriptor)
 
 
+def restate(subject: str, **event: Any) -> None:
+    """Record an event in place of this process's last one about `subject`. Each has a file beside the journal."""
+    if FILE:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(f"{FILE}.standing-{subject}-{os.getpid()}", os.O_WRONLY | os.O_CREAT, 0o600)
+            try:  # only the first line counts, so the file need not be emptied, which a kill could interrupt
+                os.write(descriptor, json.dumps({**event, "pid": os.getpid()}).encode() + b"\n")
+            finally:
+                os.close(descriptor)
+
+
+def standing() -> list[dict[str, Any]]:
+    """The events that `restate` has left, in all processes."""
+    folder, name = os.path.split(FILE or "")
+    found = []
+    for each in os.listdir(folder) if os.path.isdir(folder) else ():
+        if each.startswith(f"{name}.standing-"):
+            with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, each), "rb") as file:
+                found.append(json.loads(file.readline()))
+    return found
+
+
 @functools.cache
 def start() -> dict[str, Any]:
     """The run's first event. The process that accelenv started records it, by being the first to ask."""

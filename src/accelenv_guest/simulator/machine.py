@@ -13,9 +13,9 @@ from accelenv_guest.simulator import settings
 SETTINGS = settings.current()
 KIND = SETTINGS.device
 HAS_FP64 = KIND == "cuda" or (KIND == "xpu" and SETTINGS.fp64)
-TOTAL_MEMORY = SETTINGS.memory or 24 << 30
+TOTAL_MEMORY = SETTINGS.memory or settings.DEFAULT_MEMORY
 ACCELERATOR_MODULE = getattr(torch, "accelerator", None)  # new in torch 2.6
-RANKS_VARIABLE = "ACCELENV_SIMULATED_RANKS"
+RANKS_VARIABLE = settings.RANKS_VARIABLE
 
 # A place is the device that a tensor pretends to be on. There is one object for each, so `is` compares them.
 Place = Any
@@ -29,6 +29,10 @@ class _Thread(threading.local):
     reentered: Any = None  # the Python function of torch that is now running with the mode on
     saving_hooks = 0  # how many pairs of saved-tensor hooks are active
     uncounted = 0  # how many blocks are open in which new tensors take no memory
+    is_counting = False  # whether the dispatch mode of memory/counting.py is on
+    counted_place: Place = None  # where its operators run, if all run in one place
+    fusion: str | None = None  # how the GPU would run them, if not one by one
+    fused_since = 0  # the number of the first autograd node that was made so
     mode_awaits_backward = False  # the mode is off only until autograd's engine starts
 
 
@@ -51,8 +55,7 @@ def device(index: int) -> Place:
 def device_count() -> int:
     if KIND == "mps":
         return 1
-    ranks = [os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", RANKS_VARIABLE)]
-    count = SETTINGS.devices or max([1, *(int(each) for each in ranks if each.isdigit())])
+    count = SETTINGS.devices or settings.local_ranks()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES" if KIND == "cuda" else "ZE_AFFINITY_MASK")
     if visible is None:
         return count

@@ -15,6 +15,7 @@ import torch
 from accelenv_guest.hooks import around
 from accelenv_guest.simulator import mode
 from accelenv_guest.simulator.machine import CPU, Place, process
+from accelenv_guest.simulator.memory import trace
 from accelenv_guest.simulator.memory.ledger import DeviceTag, ledgers
 
 _PLAIN_OPTIMIZERS = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
@@ -62,7 +63,7 @@ def _step(step: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
     if has_closure or process.careful or type(optimizer) not in _PLAIN_OPTIMIZERS or not mode.is_the_only_mode():
         return step(optimizer, *args, **kwargs)
     situation, checked = _situation(optimizer), _checked.get(optimizer)
-    if checked is not None and situation == checked.situation:
+    if checked is not None and situation == checked.situation and not trace.state.is_on:
         temporaries = DeviceTag(checked.place, checked.temporary_bytes)
         mode.call_without_mode(step, optimizer)
         del temporaries

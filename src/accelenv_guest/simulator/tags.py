@@ -9,6 +9,7 @@ import torch
 
 from accelenv_guest.simulator import frames
 from accelenv_guest.simulator.machine import CPU, KIND, Place, thread
+from accelenv_guest.simulator.memory import trace
 from accelenv_guest.simulator.memory.ledger import DeviceTag as DeviceTag
 from accelenv_guest.simulator.uncaught import LIMIT
 
@@ -113,9 +114,15 @@ def mark(result: Any, place: Place) -> Any:
         if storage is None:
             return result
         if (tag := storage._simulated) is None:
-            storage._simulated = HostTag(frames.users_site()) if place is CPU else DeviceTag(place, storage.nbytes())
+            if place is CPU:
+                storage._simulated, storage._allocation = HostTag(frames.users_site()), None
+            else:
+                storage._simulated = DeviceTag(place, storage.nbytes())
+                if not thread.uncounted:
+                    trace.notice(storage, place)
         elif tag.is_provisional and not thread.uncounted:
             tag.count(storage.nbytes())
+            trace.notice(storage, tag.place)
     elif isinstance(result, (list, tuple)):
         for each in result:
             mark(each, place)
@@ -127,6 +134,7 @@ def recount(storage: Any) -> None:
     tag = None if storage is None else storage._simulated
     if type(tag) is DeviceTag and tag.nbytes != storage.nbytes() and not (tag.is_provisional and thread.uncounted):
         tag.count(storage.nbytes())
+        trace.notice(storage, tag.place)
 
 
 def give_role(tensor: Any, role: str) -> None:
@@ -136,6 +144,10 @@ def give_role(tensor: Any, role: str) -> None:
         if tag.is_provisional:
             tag.count(storage.nbytes())
         tag.assign(role)
+        if tag.size:
+            if storage._allocation is None:
+                trace.notice(storage, tag.place)
+            storage._allocation.assign(role)
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

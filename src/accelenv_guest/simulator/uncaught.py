@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dis
 import gc
 import os
 import re
@@ -17,7 +18,8 @@ from types import TracebackType
 from typing import Any
 
 from accelenv_guest.hooks import after_import, around
-from accelenv_guest.simulator import journal, settings
+from accelenv_guest.simulator import frames, journal, settings, tracebacks
+from accelenv_guest.simulator.explanation import explanation
 
 LIMIT = "accelenv can't simulate"
 
@@ -30,6 +32,13 @@ _SLIPPED_THROUGH = (
     rf"|Tried to instantiate dummy base class|with arguments from the '{_KIND}' backend\. This could"
     r"|cudaErrorInsufficientDriver|CudaSupportError"
 )
+# These mean that a library's compiled code wants a real GPU, or the libraries that come with one.
+_OWN_KERNEL = (
+    r"(?i)lib(cuda|cudart|cublas\w*|cudnn\w*|nvrtc|torch_cuda|c10_cuda)\.so[.\d]*: cannot open shared object"
+    r"|No operator found for `|not available in CPU-only version of bitsandbytes"
+)
+# An extension sees every tensor on the CPU. This is what it then says.
+_WANTS_DEVICE = r"(?i)must be (a |on )(the )?(CUDA|GPU)|is_cuda\(\)|not implemented on (the )?CPU|only supports? CUDA"
 _seen: set[tuple[Any, ...]] = set()
 
 
@@ -55,17 +64,62 @@ def limit_behind(error: BaseException) -> str | None:
     text = text_of(error)
     if found := re.search(rf"{LIMIT} (.*?)\. This is a limit", text):
         return found[1]
+    library = frames.library_of(step.tb_frame for step in _steps(error))
     if found := re.search(_SLIPPED_THROUGH, text):
-        return f"a call that went to the real driver ({found[0].strip()})"
+        return f"a call {f'of {library} ' if library else ''}that went to the real driver ({found[0].strip()})"
+    if re.search(_OWN_KERNEL, text) or (re.search(_WANTS_DEVICE, text) and _extension_got_device_tensors(error)):
+        return own_kernel(library)
     return None
+
+
+def own_kernel(library: str | None) -> str:
+    return f"a GPU kernel of {library or 'an extension'}"
+
+
+def _extension_got_device_tensors(error: BaseException) -> bool:
+    """Whether compiled code raised the error, when it was called from a frame whose tensors are all on the device."""
+    tags, steps = sys.modules.get("accelenv_guest.simulator.tags"), _innermost_first(error)
+    if not (tags and steps) or frames.is_ours(steps[0].tb_frame.f_code.co_filename):
+        return False
+    frame = steps[0].tb_frame
+    if dis.opname[frame.f_code.co_code[steps[0].tb_lasti]].startswith(("RAISE", "RERAISE")):
+        return False
+    places = {tags.place_of(each) for each in tags.tensors_in(list(frame.f_locals.values()))}
+    return bool(places) and tags.CPU not in places
+
+
+def record_limit(what: str, known_by: str | None = None) -> str:
+    """Record a limit where there may be no torch, and return its message.
+
+    An error is put down to the limit if its text has that message, or else `known_by`.
+    """
+    message = f"{LIMIT} {what}. This is a limit of the simulator, not a fault of the program."
+    site = frames.users_site()
+    if (key := (what, site)) not in _seen:
+        _seen.add(key)
+        found: dict[str, Any] = {"message": what, "at": frames.describe(site), "tensor": None, "fix": ""}
+        catcher = "library" if frames.library_of(frames.stack()) not in (None, "pynvml") else "program"
+        found |= {"raised": known_by or message, "caught_by": catcher, "caught_at": None, "number": -len(_seen)}
+        journal.record(event="limit", id="cannot-simulate", **found, explanation=explanation(found), where="")
+    return message
+
+
+def _innermost_first(error: BaseException) -> list[TracebackType]:
+    steps, step = [], error.__traceback__
+    while step:
+        steps.append(step)
+        step = step.tb_next
+    return steps[::-1]
+
+
+def _users_line(error: BaseException) -> dict[str, Any] | None:
+    own = (step for step in _steps(error) if frames.is_users[step.tb_frame.f_code.co_filename])
+    return next((frames.describe_line(step.tb_frame.f_code.co_filename, step.tb_lineno) for step in own), None)
 
 
 def _steps(error: BaseException) -> Iterator[TracebackType]:
     for each in chain_of(error):
-        step = each.__traceback__
-        while step:
-            yield step
-            step = step.tb_next
+        yield from _innermost_first(each)
 
 
 def _number_of(error: BaseException) -> int | None:
@@ -93,7 +147,9 @@ def note(error: BaseException | None, ended: str | None = None, event: str = "un
     if (key := (event, ended, test, number, type(error), *lines)) not in _seen:
         _seen.add(key)
         clues = {"number": number, "text": text, "lines": lines, "limit": limit_behind(error)}
-        journal.record(event=event, ended=ended, test=test, **clues)
+        at = _users_line(error)
+        told = explanation({"at": at, "tensor": None, "fix": ""})
+        journal.record(event=event, ended=ended, test=test, at=at, explanation=told, **clues)
 
 
 def _this_process() -> str:
@@ -134,7 +190,8 @@ def _watch_threads(threading: Any) -> None:
         @around(thread, "_invoke_excepthook")
         def _(show: Any, *args: Any) -> None:
             note(sys.exc_info()[1], "thread")
-            show(*args)
+            with tracebacks.hidden(chain_of(sys.exc_info()[1])):
+                show(*args)
 
     @around(threading.Thread, "start")
     def _(start: Any, thread: Any) -> None:
@@ -230,13 +287,15 @@ def install() -> None:
     def _(show: Any, kind: Any, error: BaseException, traceback: Any) -> None:
         # accelenv prints its own message for what can't be simulated. A traceback would suggest a bug in the program.
         if kind is None or kind.__name__ != "CannotSimulate":
-            show(kind, error, traceback)
+            with tracebacks.hidden(chain_of(error)):
+                show(kind, error, getattr(error, "__traceback__", None) or traceback)
 
     @around(sys, "unraisablehook")  # errors in atexit handlers and finalizers
     def _(show: Any, failure: Any) -> None:
         note(failure.exc_value, "callback")
         show(failure)
 
+    after_import("traceback", tracebacks.hide_in_module)
     after_import("threading", _watch_threads)
     after_import("concurrent.futures._base", _watch_futures)
     after_import("asyncio.base_events", _watch_event_loops)

@@ -31,6 +31,7 @@ if "ACCELENV_SIMULATION" in os.environ and sys.version_info >= (3, 10):
     # These also watch a launcher that never imports torch.
     importlib.import_module("accelenv_guest.simulator.uncaught").install()
     importlib.import_module("accelenv_guest.simulator.escapes").install()
+    importlib.import_module("accelenv_guest.simulator.driver").install()
 if "ACCELENV_STEP_LOG" in os.environ and sys.version_info >= (3, 7):
     importlib.import_module("accelenv_guest.bench.user_steps").watch()
 if "ACCELENV_MAX_STEPS" in os.environ and sys.version_info >= (3, 7):

@@ -15,6 +15,7 @@ from accelenv_guest.simulator import mode
 from accelenv_guest.simulator.calls import compute
 from accelenv_guest.simulator.faults import cannot_simulate, record
 from accelenv_guest.simulator.machine import CPU, KIND
+from accelenv_guest.simulator.memory import counting
 from accelenv_guest.simulator.memory.ledger import UNCOUNTED
 from accelenv_guest.simulator.places import resolve
 from accelenv_guest.simulator.tags import MIXED, common_place, tensors_in
@@ -73,10 +74,13 @@ def _export(export: Any, model: Any, args: Any = (), *rest: Any, **options: Any)
 
 
 def _run_compiled(run: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The compiler fuses operators and recomputes their results, so a GPU may never hold what is made in here."""
+    """The compiler fuses operators and recomputes their results, so a GPU may never hold what is made in here.
+
+    memory/saved.py counts the part that it must keep.
+    """
     _note_uncounted_code()
-    with UNCOUNTED:
-        return run(*args, **kwargs)
+    with UNCOUNTED, counting.fused(counting.COMPILED):
+        return counting.counted(None, run, args, kwargs)
 
 
 @functools.cache

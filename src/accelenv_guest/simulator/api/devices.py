@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from accelenv_guest.hooks import around, replace, returning
-from accelenv_guest.simulator import machine, mode, places
+from accelenv_guest.simulator import frames, machine, mode, places, uncaught
 from accelenv_guest.simulator.card import CARD, NamedCard
+from accelenv_guest.simulator.driver import gpus
 from accelenv_guest.simulator.faults import cannot_simulate
 from accelenv_guest.simulator.machine import CPU, HAS_FP64, KIND, TOTAL_MEMORY, process, thread
 
@@ -57,7 +58,8 @@ def _synchronize(device: Any = None) -> None:
 
 def _properties(device: Any = None) -> Any:
     index = places.index_of(device)
-    shared = {"name": f"Simulated {KIND.upper()} device", "total_memory": TOTAL_MEMORY, "uuid": uuid.UUID(int=index)}
+    number = gpus.number_of(index)
+    shared = {"name": f"Simulated {KIND.upper()} device", "total_memory": TOTAL_MEMORY, "uuid": uuid.UUID(int=number)}
     if KIND == "cuda":
         properties = SimpleNamespace(
             **shared,
@@ -75,7 +77,10 @@ def _properties(device: Any = None) -> Any:
             max_threads_per_block=1024,
             is_integrated=0,
             is_multi_gpu_board=0,
-            pci_bus_id=index,
+            clock_rate=gpus.MEGAHERTZ * 1000,
+            memory_clock_rate=gpus.MEMORY_MEGAHERTZ * 1000,
+            memory_bus_width=gpus.BUS_BITS,
+            pci_bus_id=number,
             pci_device_id=0,
             pci_domain_id=0,
         )
@@ -97,6 +102,13 @@ def _properties(device: Any = None) -> Any:
         gpu_eu_count=512,
         gpu_subslice_count=32,
         max_work_group_size=1024,
+        max_num_sub_groups=64,
+        sub_group_sizes=[16, 32],
+        device_id=0,
+        architecture=0,
+        has_subgroup_matrix_multiply_accumulate=True,
+        has_subgroup_matrix_multiply_accumulate_tensor_float32=False,
+        has_subgroup_2d_block_io=False,
     )
 
 
@@ -183,7 +195,8 @@ def _install_cuda() -> None:
         _sleep=_NOTHING,
         _device_count_nvml=machine.device_count,
         cudart=returning(SimpleNamespace(cudaProfilerStart=returning(0), cudaProfilerStop=returning(0))),
-        **dict.fromkeys(("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"), returning(0)),
+        **dict.fromkeys(("utilization", "memory_usage", "temperature", "power_draw"), returning(0)),
+        clock_rate=returning(gpus.MEGAHERTZ),
     )
     replace(
         torch.cuda.nvtx, **dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), returning(0))
@@ -191,6 +204,10 @@ def _install_cuda() -> None:
     replace(torch.cuda.profiler, start=_NOTHING, stop=_NOTHING)
     replace(torch.cuda.nccl, is_available=returning(False), version=returning((2, 27, 0)))
     torch._C._cuda_clearCublasWorkspaces = _NOTHING
+    # Libraries take this function at import, and call it to launch a kernel of their own.
+    torch._C._cuda_getCurrentRawStream = lambda index: cannot_simulate(
+        uncaught.own_kernel(frames.library_of(frames.stack()))
+    )
 
 
 def _install_xpu() -> None:

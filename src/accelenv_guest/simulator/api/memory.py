@@ -9,6 +9,7 @@ import torch
 from accelenv_guest.hooks import replace, returning
 from accelenv_guest.simulator import machine, places
 from accelenv_guest.simulator.machine import KIND, SETTINGS, TOTAL_MEMORY, process
+from accelenv_guest.simulator.memory import trace
 from accelenv_guest.simulator.memory.ledger import Ledger, ledgers
 
 _SEGMENT = 2 << 20  # the caching allocator asks the driver for multiples of this
@@ -47,6 +48,7 @@ def _reset_peaks(device: Any = None) -> None:
 
 
 def _empty_cache() -> None:
+    trace.note("empty_cache")
     for index, ledger in list(ledgers.items()):
         _most_reserved_before_emptying[ledger] = _most_reserved(index)
         ledger.most_since_emptied = 0
@@ -97,7 +99,7 @@ def _free_and_total(device: Any = None) -> tuple[int, int]:
 def install() -> None:
     owners = [getattr(torch, KIND), machine.ACCELERATOR_MODULE]
     owners += [getattr(owner, "memory", None) for owner in owners]
-    idle = "ipc_collect reset_accumulated_memory_stats _record_memory_history _dump_snapshot _set_allocator_settings"
+    idle = "ipc_collect reset_accumulated_memory_stats _record_memory_history _dump_snapshot"
     replace(
         *owners,
         **dict.fromkeys(("memory_allocated", "current_allocated_memory"), _allocated),
@@ -111,6 +113,7 @@ def install() -> None:
         **dict.fromkeys(idle.split(), returning(None)),
         max_memory_allocated=_most_allocated,
         empty_cache=_empty_cache,
+        _set_allocator_settings=lambda settings: trace.state.entries.append(("settings", settings)),
         memory_stats_as_nested_dict=_nested_statistics,
         memory_stats=lambda device=None: _flat(_nested_statistics(device)),
         memory_snapshot=lambda *pool: [],

@@ -12,6 +12,7 @@ from accelenv_guest.simulator import mode, places
 from accelenv_guest.simulator.calls import Arguments, Keywords, compute
 from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, KIND
+from accelenv_guest.simulator.shapes import values
 from accelenv_guest.simulator.tags import DeviceTag, HostTag, place_of, recount, storage_of
 
 _Base = torch._C.StorageBase
@@ -37,7 +38,7 @@ def _new(cls: Any, *args: Any, **kwargs: Any) -> Any:
 def _resize(storage: Any, size: int) -> Any:
     """FSDP frees and restores its parameters in this way."""
     with torch._C.DisableTorchFunction():
-        _Base.resize_(storage, size)
+        values.resize(storage, size)
     recount(storage)
     return storage
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from accelenv_guest.simulator import frames
 from accelenv_guest.simulator.machine import KIND, SETTINGS, Place, device, thread
+from accelenv_guest.simulator.memory import trace
 
 # Storage that has none of these roles is reported as activations.
 ROLES = PARAMETERS, GRADIENTS, OPTIMIZER_STATE = "parameters", "gradients", "optimizer_state"
@@ -44,6 +45,7 @@ class Ledger:
         self.most_since_emptied = max(self.most_since_emptied, self.live)
         if self.live > self.peak.size:
             self.peak = Peak(self, frames.nearest_site())
+            trace.note_peak(self.place, self.live)
         self.watermark = min(self.most_since_reset, self.most_since_emptied, self.capacity or self.peak.size)
 
     def most_added_by(self, action: Callable[[], Any]) -> int:

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_map_only
 
 from accelenv_guest.simulator import calls
 from accelenv_guest.simulator.calls import Arguments, Keywords
-from accelenv_guest.simulator.faults import cannot_simulate, refuse
+from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, KIND, TOTAL_MEMORY, Place, thread
-from accelenv_guest.simulator.memory import reporting
+from accelenv_guest.simulator.memory import host, reporting
 from accelenv_guest.simulator.memory.ledger import Ledger, ledgers
 from accelenv_guest.simulator.tags import place_of, storage_of, tensors_in
 
@@ -75,7 +75,7 @@ def _when_this_machine_is_full(func: Any, args: Arguments, kwargs: Keywords, err
         return
     for place in {place_of(each) for each in tensors_in((args, kwargs))} - {CPU}:
         require_room_for_result(place, func, args, kwargs)
-    cannot_simulate("a call that needs more memory than this machine has")
+    host.stop("a call")
 
 
 def install() -> None:

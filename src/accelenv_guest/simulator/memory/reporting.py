@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from accelenv_guest.hooks import around
 from accelenv_guest.simulator import faults, frames
-from accelenv_guest.simulator.memory import roles
+from accelenv_guest.simulator.memory import roles, trace
 from accelenv_guest.simulator.memory.ledger import ledgers
 
 _GROWTH_WORTH_RECORDING = 1.01  # a program that leaks sets a new peak at every step
@@ -20,6 +20,7 @@ _recorded: dict[int, int] = {}
 
 def record_peaks() -> None:
     roles.find_optimizer_state()
+    trace.send()
     for index, ledger in list(ledgers.items()):
         peak = ledger.peak
         if peak.size:
@@ -36,6 +37,7 @@ def record_peaks() -> None:
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    trace.end_step(optimizer)
     is_first = not vars(optimizer).get("_simulated_step")
     changed = [
         (index, ledger.peak) for index, ledger in list(ledgers.items()) if ledger.peak is not _examined.get(index)

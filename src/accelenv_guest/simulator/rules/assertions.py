@@ -172,8 +172,22 @@ def _bad_value(func: Any, args: Arguments, kwargs: Keywords) -> str | None:
     return None
 
 
+def is_about_values(error: Exception) -> bool:
+    return bool(_CPU_SAYS.search(str(error)))
+
+
+def require_good_values(operator: Any, args: Arguments, kwargs: Keywords, is_invented: Callable[[Any], bool]) -> None:
+    """Check the indices and labels of an operator that is not run, if they are real."""
+    if find := _FINDERS.get(operator._opname.removesuffix("_")):
+        given = named_arguments(operator, args, kwargs)
+        checked = list(tensors_in([given.get(name) for name in ("index", "indices", "target")]))
+        are_real = find is not _binary_probability and checked and not any(map(is_invented, checked))
+        if are_real and (finding := find(given)):
+            raise IndexError(f"index out of range: {finding}")
+
+
 def _translate(func: Any, args: Arguments, kwargs: Keywords, error: Exception) -> None:
-    if not _CPU_SAYS.search(str(error)):
+    if not is_about_values(error):
         return
     first = next(tensors_in((args, kwargs)), None)
     if first is None or place_of(first) is CPU or not (finding := _bad_value(func, args, kwargs)):

@@ -15,11 +15,14 @@ import torch
 from accelenv_guest.hooks import replace, returning
 from accelenv_guest.simulator import mode
 from accelenv_guest.simulator.calls import Arguments, Handler, Keywords
-from accelenv_guest.simulator.card import CARD, TORCH, Version, dotted
+from accelenv_guest.simulator.card import CAPABILITY, CARD, TORCH, Version, dotted
 from accelenv_guest.simulator.faults import refuse
-from accelenv_guest.simulator.machine import CPU
+from accelenv_guest.simulator.machine import CPU, KIND, thread
+from accelenv_guest.simulator.memory import counting
+from accelenv_guest.simulator.memory.ledger import DeviceTag
 from accelenv_guest.simulator.rules.attention import place_of_attention
-from accelenv_guest.simulator.tags import MIXED, place_of
+from accelenv_guest.simulator.rules.operators import last_steps, steps_since
+from accelenv_guest.simulator.tags import MIXED, mark, place_of
 
 _HALVES = (torch.float16, torch.bfloat16)
 # Newer releases also take inputs without a batch, and more ways of sharing heads.
@@ -127,10 +130,9 @@ class _FusedKernel(NamedTuple):
     objections: Callable[[_Attention, Version], Iterator[str]]
 
     def obstacle(self, call: _Attention) -> str | None:
-        assert CARD is not None
         if not self.is_enabled():
             return f"{self.title} has been runtime disabled."
-        return next(self.objections(call, CARD.capability), None)
+        return next(self.objections(call, CAPABILITY), None)
 
     def can_use(self, params: Any, debug: bool = False) -> bool:
         # With the mode off, torch's own code is asking, and it would go on to call a kernel that only a GPU has.
@@ -185,8 +187,51 @@ def _checking(handler: Handler) -> Handler:
     return handle
 
 
+def _counting(handler: Handler) -> Handler:
+    """Count the memory of the kernel that the GPU would choose, which is often not the CPU's choice."""
+
+    def handle(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+        try:
+            call = _Attention(*args, **kwargs)
+        except TypeError:
+            return handler(func, args, kwargs)
+        is_plain = all(isinstance(each, torch.Tensor) and each.ndim > 1 for each in call.inputs) and call.is_dense
+        if not is_plain or place_of_attention(args, kwargs) in (CPU, MIXED, None):
+            return handler(func, args, kwargs)
+        # Before Hopper, torch tries cuDNN only after the math kernel, unless the program changes that order.
+        may_use_cudnn = _CUDNN.obstacle(call) is None
+        uses_cudnn = may_use_cudnn and (CAPABILITY >= (9, 0) or not torch._C._get_math_sdp_enabled())
+        if uses_cudnn or any(kernel.obstacle(call) is None for kernel in (_FLASH, _EFFICIENT)):
+            with counting.fused(counting.ONE_KERNEL):
+                return handler(func, args, kwargs)
+        earlier, has_flash = last_steps((args, kwargs)), _FLASH.is_enabled()
+        torch._C._set_sdp_use_flash(False)  # the CPU's own fused kernel takes more than the GPU's do
+        try:
+            result = handler(func, args, kwargs)
+        finally:
+            torch._C._set_sdp_use_flash(has_flash)
+        if type(result) is torch.Tensor and not (thread.uncounted or may_use_cudnn):
+            _count_scores(call, result, earlier)
+        return result
+
+    return handle
+
+
+def _count_scores(call: _Attention, result: Any, earlier: set[Any]) -> None:
+    """The math kernel holds a score for each query and key, and keeps their softmax for the backward pass."""
+    place = place_of(result)
+    if not thread.saving_hooks:  # under checkpointing, reading a saved tensor would compute it again
+        for node in steps_since(earlier, result):
+            if "Softmax" in node.name():
+                mark(node._saved_result, place)
+                return
+    DeviceTag(place, result.shape[:-1].numel() * call.key.size(-2) * result.element_size())
+
+
 def install() -> None:
     """This must come before autocast's, so that the rules see the dtypes that autocast has chosen."""
+    if KIND == "cuda":
+        mode.wrap_handlers("scaled_dot_product_attention", _counting)
     if CARD is None:
         return
     mode.wrap_handlers("scaled_dot_product_attention", _checking)

@@ -16,6 +16,8 @@ from accelenv_guest.hooks import around
 from accelenv_guest.simulator.calls import Arguments, Keywords, place_being_computed
 from accelenv_guest.simulator.faults import refuse
 from accelenv_guest.simulator.machine import CPU, Place, process, thread
+from accelenv_guest.simulator.memory import trace
+from accelenv_guest.simulator.memory.counting import counted_backward
 from accelenv_guest.simulator.memory.ledger import GRADIENTS, PARAMETERS, UNCOUNTED
 from accelenv_guest.simulator.mode import call_with_mode, handles, is_active, run_inside, switched_on
 from accelenv_guest.simulator.rules.operators import BackwardWatcher
@@ -107,6 +109,8 @@ def _run_engine(run: Any, roots: Any, given: Any, *args: Any, **kwargs: Any) -> 
         if place is not CPU and place is not None:
             device = place
     thread.backward_place = device
+    if device is not None and trace.state.is_on:
+        run = functools.partial(counted_backward, run, found)
     try:
         if process.careful and verdicts.backward_is_new and process.initialised:
             refusals = verdicts.refusals

@@ -22,7 +22,7 @@ _IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 _EXPLICIT = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
-class _Watcher(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
     supports_higher_order_operators = True
 
     @classmethod
@@ -30,7 +30,7 @@ class _Watcher(TorchDispatchMode):
         return False  # to skip Dynamo, torch would import it, which takes seconds
 
 
-class _Forward(_Watcher):
+class _Forward(Watcher):
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not isinstance(operator, torch._ops.OpOverload):
@@ -116,7 +116,7 @@ def steps_since(earlier: set[Any], result: Any) -> Iterator[Any]:
             yield node
 
 
-class _Tracer(_Watcher):
+class _Tracer(Watcher):
     def __init__(self, note: Callable[..., None]) -> None:
         super().__init__()
         self.note = note
@@ -137,7 +137,7 @@ def trace(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], note: Callab
         func(*args, **kwargs)
 
 
-class BackwardWatcher(_Watcher):
+class BackwardWatcher(Watcher):
     """Watches a backward pass for missing or nondeterministic kernels. Gradients are always in the right place."""
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -169,7 +169,7 @@ def install() -> None:
 
         @around(torch.Tensor, "as_subclass")
         def _(convert: Any, tensor: Any, cls: Any) -> Any:
-            if not isinstance(_get_current_dispatch_mode(), _Watcher):
+            if not isinstance(_get_current_dispatch_mode(), Watcher):
                 return convert(tensor, cls)
             with _disable_current_modes():
                 return convert(tensor, cls)

@@ -13,10 +13,10 @@ from torch.distributed import distributed_c10d as c10d
 
 from accelenv_guest.hooks import around, replace, returning
 from accelenv_guest.simulator import mode, places
-from accelenv_guest.simulator.api.distributed import operands, transfers
+from accelenv_guest.simulator.api.distributed import alike, operands, transfers
 from accelenv_guest.simulator.api.distributed.group import DeviceGroup
 from accelenv_guest.simulator.api.distributed.refusals import BACKEND
-from accelenv_guest.simulator.machine import CPU, KIND, Place
+from accelenv_guest.simulator.machine import CPU, KIND, SETTINGS, Place
 
 _GROUPS_INHERIT_THE_DEVICE = "device_id" in inspect.signature(c10d.new_group).parameters
 
@@ -57,12 +57,14 @@ def _make_group(make: Any, *args: Any, **kwargs: Any) -> Any:
     backends = _backends_of(str(asked).lower())
     # The real group is bound to no device, or torch would ask the driver to connect and split it.
     bound = _bound_place(given.pop("device_id", None))
-    if BACKEND is None or not backends.get(KIND, "").startswith(BACKEND):
+    if SETTINGS.shapes_only and backends.get(KIND, "gloo") in ("gloo", "undefined"):
+        backends = {"cpu": "gloo", KIND: "gloo"}
+    elif BACKEND is None or not backends.get(KIND, "").startswith(BACKEND):
         with mode.suspended():
             return make(**given)
     for name in ("pg_options", "backend_options"):
         given.pop(name, None)
-    c10d.ProcessGroup = DeviceGroup
+    c10d.ProcessGroup = alike.LoneGroup if SETTINGS.shapes_only else DeviceGroup
     try:
         with mode.suspended():
             group, store = make(**{**given, "backend": dist.Backend("gloo")})
@@ -96,6 +98,8 @@ def install() -> None:
     if KIND == "cuda" and not hasattr(c10d, "ProcessGroupNCCL"):
         dist.ProcessGroupNCCL = c10d.ProcessGroupNCCL = _MissingNccl
         c10d.ProcessGroupCudaP2P = _MissingNccl  # torch 2.4 looks for it wherever there is NCCL
+    if SETTINGS.shapes_only:
+        alike.install()
     around(c10d, "_new_process_group_helper")(_make_group)
     threading._register_atexit(transfers.finish_sending)  # type: ignore[attr-defined]  # atexit skips a forked rank
     for owner in (dist, c10d):

@@ -50,6 +50,8 @@ class DeviceGroup(dist.ProcessGroup):
     That is because a checkpoint's thread may use one while training uses the other.
     """
 
+    collective = Collective
+
     def __init__(self, store: Any, rank: int, size: int, *options: Any) -> None:
         super().__init__(rank, size)
         self._store, self._host = store, _Real(store, rank, size, *options)
@@ -129,9 +131,9 @@ class DeviceGroup(dist.ProcessGroup):
         if not (self._serves_cpu and operands.locate(tensors, from_program=True)[0] is CPU):
             refusals.missing_collective(name, fix)
 
-    def _route(self, tensors: list[Any]) -> tuple[bool, Place, Any]:
+    def _route(self, tensors: list[Any], depth: int = 3) -> tuple[bool, Place, Any]:
         """Say whether the CPU's Gloo serves these tensors. If not, also return their device and one that is on it."""
-        from_program = operands.are_the_programs(sys._getframe(3).f_globals.get("__name__", ""))
+        from_program = operands.are_the_programs(sys._getframe(depth).f_globals.get("__name__", ""))
         place, tensor = operands.locate(tensors, from_program)
         if place is not CPU:
             return False, place, tensor
@@ -167,7 +169,7 @@ class DeviceGroup(dist.ProcessGroup):
             if place is not None or not self._serves_cpu:
                 _check_arguments(method, lists, on_device=place is not None)
             splits = [list(each) for each in rest if isinstance(each, (list, tuple))]
-            call = Collective(self.communicator, place, tensor, _reduction_in(rest), _root_in(rest), splits)
+            call = self.collective(self.communicator, place, tensor, _reduction_in(rest), _root_in(rest), splits)
             getattr(call, method.collective)(*lists)
         return transfers.finished(lists[0])
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from accelenv_guest.hooks import after_import, around, replace, returning
 from accelenv_guest.simulator import mode, places
@@ -26,6 +27,11 @@ def _unsimulated(call: Any, *args: Any, **kwargs: Any) -> Any:
         return call(*args, **kwargs)
     with mode.suspended():
         return call(*args, **kwargs)
+
+
+def _unwatched(call: Any, *args: Any, **kwargs: Any) -> Any:
+    with _disable_current_modes():
+        return _unsimulated(call, *args, **kwargs)
 
 
 def _make_wrapper(make: Any, *args: Any, **options: Any) -> Any:
@@ -100,7 +106,7 @@ def _hide_propagation(module: Any) -> None:
     """DTensor works out a result's shape on fake tensors, which would ask the real driver."""
     for name in ("_propagate_tensor_meta", "_propagate_tensor_meta_non_cached"):
         if name in vars(getattr(module, "ShardingPropagator", object)):
-            around(module.ShardingPropagator, name)(_unsimulated)
+            around(module.ShardingPropagator, name)(_unwatched)
 
 
 def _hide_dispatch(module: Any) -> None:
@@ -149,7 +155,7 @@ def install() -> None:
     after_import("torch.distributed.device_mesh", _show_real_type)
     for name in ("_tensor.random", "tensor._random"):  # the package was renamed in torch 2.5
         after_import(f"torch.distributed.{name}", _replace_random_trackers)
-    for name in ("_tensor.sharding_prop", "tensor._sharding_prop"):
+    for name in ("_tensor.sharding_prop", "_tensor._sharding_prop", "tensor._sharding_prop"):
         after_import(f"torch.distributed.{name}", _hide_propagation)
     after_import("torch.distributed._functional_collectives", _hide_pending_results)
     for package in ("_tensor", "tensor"):
