@@ -281,6 +281,12 @@ def bench_startup(session: nox.Session) -> None:
     tool(session, "python", "benchmarks/startup.py", *session.posargs)
 
 
+@nox.session(name="bench-large")
+def bench_large(session: nox.Session) -> None:
+    """Measure the time and the RAM of `simulate --shapes-only` on large models."""
+    tool(session, "python", "benchmarks/large_models.py", *session.posargs)
+
+
 @nox.session(name="bench-simulator")
 def bench_simulator(session: nox.Session) -> None:
     """Time training under the simulator, beside the same training on the plain CPU."""
