@@ -6,6 +6,7 @@ Its environment is the one that its lock names, so the trial that passes needs n
 from __future__ import annotations
 
 import contextlib
+import datetime
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -122,13 +123,15 @@ class Trials:
         """Where the solver refuses, the project's date gives way, and then the pins that it blames, if they may."""
         lines = [each.change.value for each in steps if each.change.kind in ("add", "constrain")]
         later: Steps = ()
+        later_dates = self._later_dates(lines, steps)
         loosened: list[str] = []
         while True:
             file, entries = self._edits.made((*steps, *later), loosened)
             try:
                 return self._locked(steps, file, entries)
             except Refusal as refusal:
-                if not later and (later := self._later_date(lines, file)):
+                if date := next(later_dates, None):
+                    later = (date,)
                     continue
                 blamed = set(refusal.packages) - {*map(package_name, lines), *loosened}
                 is_for_a_date = any(each.change.kind == "date" for each in steps[-1:])
@@ -136,15 +139,20 @@ class Trials:
                     raise
                 loosened += pinned
 
-    def _later_date(self, lines: list[str], file: Pyproject) -> Steps:
-        if not (as_of := project_settings.options(file.project).as_of):
-            return ()
+    def _later_dates(self, lines: list[str], steps: Steps) -> Iterator[Step]:
+        """The first day that has the lines' releases. Those may not fit the rest yet, so some later ones too."""
+        if not (as_of := project_settings.options(self._edits.made(steps, [])[0].project).as_of):
+            return
         with lease.hold(self._workspace.home) as held:
             releases = Releases(Uv(held, self._workspace.sources))
             day, line = max(
                 ((dates.first_day_for(each, releases) or as_of, each) for each in lines), default=(as_of, "")
             )
-        return (Step(Change("date", str(day)), f"the first day of {line}"),) if day > as_of else ()
+        if day > as_of:
+            yield Step(Change("date", str(day)), f"the first day of {line}")
+            for later in (day + datetime.timedelta(days) for days in (90, 365)):
+                if later < datetime.date.today():
+                    yield Step(Change("date", str(later)), f"a day on which {line} fits the other packages")
 
     def _locked(self, steps: Steps, file: Pyproject, entries: list[Entry]) -> Candidate:
         with as_if_saved(file.path, file.content()), messages.Held() as notices:

@@ -91,6 +91,7 @@ def test_a_missing_module(evidence, module, files, first):
     ("error", "expected"),
     [
         ("ImportError: No engine is usable.\n - Missing optional dependency 'pyarrow'.", ["add pyarrow"]),
+        ("ImportError: No engine is usable.\n - It failed. pyarrow is required for parquet.", ["add pyarrow"]),
         ("RuntimeError: Please set the LIB_ARRAYS=1 environment variable first.", ["variable LIB_ARRAYS=1"]),
         ("RuntimeError: It failed. Set the environment variable LIB_FULL_ERROR=1 to see why.", []),
     ],

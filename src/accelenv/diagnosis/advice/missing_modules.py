@@ -28,6 +28,7 @@ _NAMED = re.compile(
     rf"|The '({NAME})[^']*' distribution was not found"
     rf"|Missing optional dependency '({NAME})'|Error: .*?(?i:please install|requires the) [`'\"]?({NAME})(?<!\.)"
     rf"|Error: [`'\"]?({NAME})[`'\"]? (?:is (?:not installed|required)|must be installed|needs to be installed)"
+    rf"|\. ({NAME}) is required (?:for|to) "
 )
 _NO_NAMES = ("", "a", "an", "the", "it", "them", "this", "these", "one", "all", "with", "from", "using", "via", "by")
 _UPGRADE = re.compile(r"pip3? install (?:\S+ )?(?:-U|--upgrade)\b")
