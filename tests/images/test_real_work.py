@@ -37,12 +37,13 @@ def project(accelenv):
         yield folder
 
 
-def test_opencv_imports_only_with_its_apt_packages(accelenv, project, tmp_path):
+def test_image_has_its_apt_packages_and_opencv_needs_none(accelenv, project, tmp_path):
     assert accelenv(*IMPORT, cwd=project).stdout == "blur\n"
-    accelenv("run", "cpu", "--image", "--", "sh", "-c", "! command -v git", cwd=project)
+    accelenv("run", "cpu", "--image", "--", "sh", "-c", "dpkg -s libgl1 && ! command -v git", cwd=project)
     copy = shutil.copytree(project, tmp_path / "copy")
     accelenv("remove", "--apt", "libgl1", cwd=copy)
-    assert "cannot open shared object file" in accelenv(*IMPORT, cwd=copy, status=1).stderr
+    accelenv("run", "cpu", "--image", "--", "sh", "-c", "! dpkg -s libgl1", cwd=copy)
+    assert accelenv(*IMPORT, cwd=copy).stdout == "blur\n"  # the lock brings libGL
     accelenv("add", "--apt", "libg.1", cwd=copy)  # as a pattern, it would match libgl1
     assert "has no apt package libg.1" in accelenv("build", "cpu", cwd=copy, status=2).stderr
 

@@ -34,7 +34,7 @@ PROJECT_KEYS = {
     "conda": "Conda packages for every target.",
     "dev-dependencies": "For development, besides the dependency group `dev`. Images, jobs and exports lack them.",
     "dev-conda": "Conda packages for development.",
-    "apt": "System packages for the project's images, such as `libgl1`. Native environments don't get them.",
+    "apt": "System packages for the project's images, such as `espeak-ng`. Native environments don't get them.",
     "channels": "Conda channels to search after the target's own, by name.",
     "paths": "Folders of the project's code, besides those its build back end names. By default `src` and the top.",
     "tasks": "Named commands for `run`, `simulate` and `submit`, each a line of shell or a list of words.",
