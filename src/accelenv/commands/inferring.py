@@ -119,7 +119,7 @@ class Inferring:
                     return file, relock(file, self._date), said
             except Refusal as refusal:
                 # The solver blames Python only where nothing else is at fault.
-                blamed = {*refusal.packages, "python"} if refusal.packages else set()
+                blamed = {*refusal.packages, *["python"] * refusal.has_conflict}
                 suspects = [each for each in self._found if each.packages & blamed]
                 if not suspects:
                     said.release()

@@ -114,4 +114,5 @@ def refusal(task: Task, faults: Sequence[Fault], found: Sequence[Conflict], comm
     refused = Refusal(f"The project can't be locked for {task.base}.\n" + "\n\n".join(parts), ", or ".join(ways) + ".")
     blamed = [entry.package for conflict in found for entry in conflict.entries]
     refused.packages = {*blamed, *(canonical_name(fault.name) for fault in faults)}
+    refused.has_conflict = bool(found)
     return refused

@@ -67,3 +67,4 @@ class Refusal(Unsolvable):
 
     warnings: Sequence[str] = ()
     packages: Collection[str] = ()  # those of the lines at fault
+    has_conflict = False  # between versions. Otherwise some lines can't be read or fetched

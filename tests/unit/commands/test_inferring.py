@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.command import snapshot
-from support.packages import add_wheel
+from support.packages import PYTHON, add_wheel
 from support.projects import Project
 
 TODAY = datetime.date.today()
@@ -79,6 +79,14 @@ def test_release_is_moved_to_one_that_has_the_names(project, name, day, line, ve
     project.commit(day)
     assert f"uses PIL.Image.{name}, which" in project.init().stderr
     assert (project.settings["inferred"], project.versions()["pillow"]) == ([line], version)
+
+
+def test_address_that_cannot_be_fetched_costs_no_other_inference(project):
+    address = f"{project.site.mirror.url}/absent-1.0-py3-none-any.whl"
+    project.write("README.md", "```sh", f"conda create -n x python={PYTHON}", f"pip install {address}", "```")
+    project.write("train.py", "import absent, einops")
+    assert "is NOT LOCKED" in project.init().stderr
+    assert (project.settings["inferred"], project.dependencies) == ([f"python=={PYTHON}.*"], ["einops"])
 
 
 def test_pin_of_a_file_wins_over_a_name(project):
