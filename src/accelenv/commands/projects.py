@@ -138,7 +138,13 @@ def _key(kind: str, dev: bool) -> str:
 def _apply_and_sum_up(
     workspace: Workspace, file: Pyproject, request: changes.RequestedChange, limits: Sequence[Requirement] = ()
 ) -> list[str]:
-    relocked = apply(workspace, file, limits=limits, only_news=True)
+    relocked = apply(workspace, file, limits=limits, only_news=True, dry_run=True)
+    locks = [lock for lock in relocked.after.values() if lock.target.name in request.only or not request.only]
+    for name in () if request.is_removal else request.names:
+        if locks and all(name in lock.needs_cuda for lock in locks):
+            problem = f"{name} needs CUDA to build, and no target here has it. Nothing was added."
+            raise BadInput(problem, "Add a target that has, with `accelenv init --target cuda`.")
+    save(workspace, file, relocked)
     return changes.summary(relocked, request) if relocked.before else changes.by_lock(relocked)
 
 

@@ -83,6 +83,10 @@ def test_what_needs_cuda_is_left_out_of_a_cpu_target(project):
     assert "ops" not in project.versions()
     assert "the extensions of top" in project.accelenv("run", "--", "python", "-c", "import helper").stderr
 
+    project.write("requirements.txt", "helper")
+    project.accelenv("lock")
+    assert "ops needs CUDA to build" in project.refuses("add", "./ops", status=2)
+
 
 def test_requirement_in_an_empty_submodule_is_refused(project):
     project.write(".gitmodules", '[submodule "x"]', "\tpath = third/party")
