@@ -68,7 +68,8 @@ def choose_files(file: Pyproject, workspace: Workspace, survey: Survey | None) -
     if options.files:
         messages.say(f"reading {' and '.join(options.files)}")
     else:
-        if not (survey and survey.has_code):
+        has_code = survey is not None and survey.has_code
+        if not has_code:
             messages.warn(
                 "Found no dependency file to read here, so the project starts with the targets' own packages. "
                 "`accelenv init --from FILE` names one. `accelenv add` adds packages: "
@@ -77,8 +78,7 @@ def choose_files(file: Pyproject, workspace: Workspace, survey: Survey | None) -
         file.standard.create(file.project.name)
         if file.standard.are_editable:
             file.follow_itself()
-            is_unwritten = not (survey and survey.has_code)
-            if is_unwritten and all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
+            if not has_code and all(_has_pytest(name, workspace) for name in file.project.table["targets"]):
                 # So that `uv run pytest` works as `accelenv run pytest` does.
                 file.add("dev-dependencies", ["pytest"])
                 file.standard.show_code_to_pytest()

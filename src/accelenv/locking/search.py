@@ -105,7 +105,6 @@ def plans(task: Task, date: datetime.date | None, whole_set: bool) -> Iterator[P
 def _pythons(task: Task, date: datetime.date | None) -> list[str]:
     """Those that the project allows: the preferred, then from the target's own downwards, then upwards."""
     asked = applying((each for each in task.entries if each.kind == "python"), task.base.platform, "3")
-    wanted = SpecifierSet(",".join(entry.text for entry in asked))
     own = version_numbers(task.base.python_version)[1]
 
     def order(python: str) -> tuple[int, bool, bool, int]:
@@ -113,7 +112,13 @@ def _pythons(task: Task, date: datetime.date | None) -> list[str]:
         was_too_new = bool(date and PYTHONS[python] > date - _UNTIL_A_PYTHON_IS_USUAL)
         return preferred.index(python), was_too_new, minor > own, minor if was_too_new else abs(minor - own)
 
-    return sorted((each for each in PYTHONS if any(f"{each}.{patch}" in wanted for patch in PATCHES)), key=order)
+    return sorted(pythons_in(",".join(entry.text for entry in asked)), key=order)
+
+
+def pythons_in(specifier: str) -> list[str]:
+    """The Pythons, as "3.10", of which the specifier allows some release."""
+    wanted = SpecifierSet(specifier)
+    return [each for each in PYTHONS if any(f"{each}.{patch}" in wanted for patch in PATCHES)]
 
 
 def with_glibc_raised_if_needed(task: Task, plan: Plan, tools: Tools) -> Fit:

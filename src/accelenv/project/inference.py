@@ -19,8 +19,8 @@ from accelenv.knowledge import implied, modules
 from accelenv.knowledge.names import canonical_name, package_name
 from accelenv.knowledge.packages import FRAMEWORK_OF, PYTHONS, is_hardware_tag
 from accelenv.knowledge.platforms import version_numbers
-from accelenv.locking.conda_side import PATCHES
 from accelenv.locking.lookup import Lookup
+from accelenv.locking.search import pythons_in
 from accelenv.model.requirement import Dependencies, Options, Requirement
 from accelenv.model.targets import BACKENDS
 from accelenv.project import offers
@@ -256,9 +256,9 @@ class Inference:
         lines = [each for each in self._asked if each.package == "python"]
         if self._options.python or self._declared.preferred_python or any(each.kind == "conda" for each in lines):
             return
-        allowed = _pythons_in(",".join(each.text for each in lines if each.kind == "python"))
+        allowed = set(pythons_in(",".join(each.text for each in lines if each.kind == "python")))
         for found in self._limits_on_python(needs):
-            remaining = allowed & _pythons_in(found.value.removeprefix("python"))
+            remaining = allowed.intersection(pythons_in(found.value.removeprefix("python")))
             if remaining and remaining != allowed:
                 allowed = remaining
                 self.found.append(found)
@@ -272,13 +272,8 @@ class Inference:
                 yield Inferred.of(f"python{limit}", need.place, _reason(need), Weight.NAME)
         for line in (each for each in self._survey.instructions.required if each.kind == "python"):
             # A lower bound alone says nothing that the date doesn't.
-            if max(PYTHONS, key=version_numbers) not in _pythons_in(line.text):
+            if max(PYTHONS, key=version_numbers) not in pythons_in(line.text):
                 yield Inferred.of(f"python{line.text}", line.place, "names this Python", Weight.PIN)
-
-
-def _pythons_in(specifier: str) -> set[str]:
-    wanted = SpecifierSet(specifier)
-    return {each for each in PYTHONS if any(f"{each}.{patch}" in wanted for patch in PATCHES)}
 
 
 def _by_package(lines: Iterable[Requirement]) -> dict[str, Requirement]:

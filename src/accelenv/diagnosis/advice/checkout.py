@@ -69,9 +69,9 @@ class Checkout:
 
     def remedy_from_its_lists(self, names: Sequence[str], reason: str) -> Remedy | None:
         """From an extra, a dependency file or its instructions, which may pin the package or give its address."""
-        options = settings.options(self._project) if self._project else Options(discovery.discover(self.root).taken)
-        declared = dependencies.read(self.root, options.files, options.extras, options.groups, None)
         found = discovery.discover(self.root)
+        options = settings.options(self._project) if self._project else Options(found.taken)
+        declared = dependencies.read(self.root, options.files, options.extras, options.groups, None)
         lists = list(offers.offers(self.root, options, declared, [*found.taken, *found.left]))
         for offer in sorted(lists, key=lambda each: (each.key != "extras", len(each.lines))):
             if line := next((offer.lines[name] for name in names if name in offer.lines), None):
